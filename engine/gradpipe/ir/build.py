@@ -1,0 +1,246 @@
+"""Constructors of expressions. They fold constants and identities, and keep integer sums affine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from gradpipe.ir import expr as e
+from gradpipe.ir import operators
+from gradpipe.ir.dtypes import BOOL, FLOATS, INT, MAX_EXTENT, RANGES, Number, convert
+
+
+def const(value: Number, dtype: str = INT) -> e.Const:
+    value = convert(value, dtype)
+    return e.intern(
+        e.Const, value, dtype, key=(repr(value), dtype)
+    )  # repr tells -0.0 from 0.0, and NaN is NaN
+
+
+def is_const(node: e.Expr, value: Number) -> bool:
+    return isinstance(node, e.Const) and node.value == value
+
+
+def lift(*operands: e.Operand) -> tuple[e.Expr, ...]:
+    """Python numbers take the type of the expression beside them."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, e.Expr)), INT)
+    return tuple(operand if isinstance(operand, e.Expr) else const(operand, dtype) for operand in operands)
+
+
+def loop_var(name: str, start: e.Operand, stop: e.Operand) -> e.Var:
+    """A fresh variable for `range(start, stop)`."""
+    low, high = lift(start, stop)
+    return e.Var(name, (low.bounds[0], max(low.bounds[0], high.bounds[1] - 1)))
+
+
+def load(tensor: e.Tensor, index: Iterable[e.Operand] = ()) -> e.Expr:
+    return e.intern(e.Load, tensor, lift(*index))
+
+
+def terms(node: e.Expr) -> tuple[dict[e.Expr, int], int]:
+    """An `int64` as scaled atoms and an offset."""
+    match node:
+        case e.Const(value):
+            return {}, int(value)
+        case e.Affine():
+            return dict(zip(node.args, node.scales, strict=True)), node.offset
+    return {node: 1}, 0
+
+
+def affine(parts: Mapping[e.Expr, int] | Iterable[tuple[e.Expr, int]], offset: int = 0) -> e.Expr:
+    """`offset` plus each part times its scale."""
+    total: dict[e.Expr, int] = {}
+    for part, factor in parts.items() if isinstance(parts, Mapping) else parts:
+        atoms, constant = terms(part)
+        offset += factor * constant
+        for atom, scale in atoms.items():
+            total[atom] = int(convert(total.get(atom, 0) + factor * scale, INT))
+    kept = tuple(atom for atom in e.ordered(total) if total[atom] or atom.may_fault)
+    scales, offset = tuple(total[atom] for atom in kept), int(convert(offset, INT))
+    if not kept:
+        return const(offset)
+    return kept[0] if (scales, offset) == ((1,), 0) else e.intern(e.Affine, kept, scales, offset)
+
+
+def apply(op: str, *operands: e.Operand) -> e.Expr:
+    """An operator of the table. The operands must already have one type."""
+    args = lift(*operands)
+    operator = operators.OPERATORS[op]
+    dtype = operator.result or args[0].dtype
+    if op != "custom" and all(isinstance(arg, e.Const) for arg in args):
+        return const(evaluate(op, [arg.value for arg in args], args[0].dtype), dtype)  # type: ignore[attr-defined]
+    shorter = (_float_identity if args[0].dtype in FLOATS else _integer_identity)(op, args)
+    if shorter is not None:
+        return shorter
+    return e.intern(e.Apply, op, args, dtype, _bounds(op, args) if dtype in RANGES else None)
+
+
+def evaluate(op: str, values: Sequence[Number], dtype: str) -> Number:
+    """An operator's reference value on operands of type `dtype`, before conversion to its result's type."""
+    scalar = np.dtype(dtype).type
+    with np.errstate(all="ignore"):
+        result = operators.OPERATORS[op].value(*map(scalar, values))
+    return result if isinstance(result, int) else result.item() if hasattr(result, "item") else result
+
+
+def cast(node: e.Expr, dtype: str) -> e.Expr:
+    """The language's cast: see `dtypes.convert`."""
+    if node.dtype == dtype:
+        return node
+    if isinstance(node, e.Const):
+        return const(node.value, dtype)
+    if isinstance(node, e.Apply) and node.op == "cast" and _fits(node.args[0], node.dtype):
+        return cast(node.args[0], dtype)
+    return e.intern(e.Apply, "cast", (node,), dtype, node.bounds if _fits(node, dtype) else None)
+
+
+def select(condition: e.Expr, then: e.Operand, otherwise: e.Operand) -> e.Expr:
+    first, second = lift(then, otherwise)
+    match condition:
+        case e.Const(taken):
+            return first if taken else second
+        case e.Apply("not", (opposite,)):
+            return select(opposite, second, first)
+    if first is second and not condition.may_fault:
+        return first
+    if first.dtype == BOOL and not any(side.tensors or side.may_fault for side in (first, second)):
+        return (condition & first) | second if is_const(second, False) else _either(condition, first, second)
+    return e.intern(e.Select, condition, first, second)
+
+
+def require(ok: e.Expr, value: e.Expr, fault: e.Fault, details: Iterable[e.Expr] = ()) -> e.Expr:
+    return value if is_const(ok, True) else e.intern(e.Require, ok, value, fault, tuple(details))
+
+
+def equal(left: e.Operand, right: e.Operand) -> e.Expr:
+    return apply("eq", left, right)
+
+
+def minimum(left: e.Operand, right: e.Operand) -> e.Expr:
+    return apply("min", left, right)
+
+
+def maximum(left: e.Operand, right: e.Operand) -> e.Expr:
+    return apply("max", left, right)
+
+
+def within(index: e.Expr, start: e.Operand, stop: e.Operand) -> e.Expr:
+    return (index >= start) & (index < stop)
+
+
+def all_of(conditions: Iterable[e.Expr]) -> e.Expr:
+    """A conjunction that evaluates every operand. For a lazy one, use `select`."""
+    return reduce(lambda left, right: left & right, conditions, const(True, BOOL))
+
+
+def conjuncts(condition: e.Expr) -> list[e.Expr]:
+    """The conditions that hold when this one does, in the order of their evaluation."""
+    match condition:
+        case e.Apply("and", (left, right)) | e.Select(left, right, e.Const(False)):
+            return conjuncts(left) + conjuncts(right)
+        case e.Apply("not", (e.Apply("or", (left, right)) | e.Select(left, e.Const(True), right),)):
+            return conjuncts(~left) + conjuncts(~right)
+        case e.Const(True):
+            return []
+    return [condition]
+
+
+def product(factors: Iterable[e.Expr]) -> e.Expr:
+    """Of integers."""
+    return reduce(lambda left, right: left * right, factors, const(1))
+
+
+def _either(condition: e.Expr, first: e.Expr, second: e.Expr) -> e.Expr:
+    return condition | second if is_const(first, True) else (condition & first) | (~condition & second)
+
+
+def _fits(node: e.Expr, dtype: str) -> bool:
+    """Whether an integer keeps its value in another integer type."""
+    if node.dtype not in RANGES or dtype not in RANGES:
+        return False
+    return RANGES[dtype][0] <= node.bounds[0] and node.bounds[1] <= RANGES[dtype][1]
+
+
+def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
+    """Only what holds for NaN and inf too. The sign of a zero sum is not kept."""
+    match op, *args:
+        case "mul" | "chain" | "add", left, e.Const() as right if not isinstance(left, e.Const):
+            return apply(op, right, left)
+        case ("mul" | "chain", e.Const(1), x) | ("div", x, e.Const(1)):
+            return x
+        case ("add", e.Const(0), x) | ("sub", x, e.Const(0)) | ("neg", e.Apply("neg", (x,))):
+            return x
+        case "mul" | "chain", e.Const(-1), x:
+            return -x
+        case "chain", e.Const(0) as zero, x if not x.may_fault:
+            return zero
+        case "chain", e.Const(value) as factor, x if np.isfinite(value) and value:
+            return factor * x
+        case ("chain", e.Select(c, e.Const(1), e.Const(0)), x) | (
+            "chain",
+            x,
+            e.Select(c, e.Const(1), e.Const(0)),
+        ):
+            return select(c, x, 0)
+        case ("add", x, e.Apply("neg", (y,))) | ("add", e.Apply("neg", (y,)), x):
+            return x - y
+        case "sub", x, e.Apply("neg", (y,)):
+            return x + y
+        case "stop_gradient", e.Apply("stop_gradient") as x:
+            return x
+    return None
+
+
+def _integer_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
+    match op, *args:
+        case "add" | "sub", x, y:
+            return affine([(x, 1), (y, 1 if op == "add" else -1)])
+        case "neg", x:
+            return affine([(x, -1)])
+        case ("mul", e.Const(scale), x) | ("mul", x, e.Const(scale)):
+            return affine([(x, int(scale))])
+        case ("floordiv", x, e.Const(1)) | ("not", e.Apply("not", (x,))):
+            return x
+        case "not", e.Apply("lt" | "le" as order, (x, y)) if x.dtype in RANGES:
+            return y <= x if order == "lt" else y < x
+        case "not", e.Apply("eq" | "ne" as test, pair):
+            return apply("ne" if test == "eq" else "eq", *pair)
+        case ("and" | "or", e.Const(bool(value)), x) | ("and" | "or", x, e.Const(bool(value))):
+            if value == (op == "and"):
+                return x
+            return None if x.may_fault else const(value, BOOL)
+    if any(arg.may_fault for arg in args):
+        return None
+    match op, *args:
+        case "and" | "or" | "min" | "max", x, y if x is y:
+            return x
+        case "min" | "max", x, y if x.bounds[1] <= y.bounds[0] or y.bounds[1] <= x.bounds[0]:
+            return x if (x.bounds[1] <= y.bounds[0]) == (op == "min") else y
+        case "lt" | "le" | "eq" | "ne", x, y:
+            low, high = (0, 0) if x is y else (x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0])
+            possible = {evaluate(op, [sign, 0], INT) for sign in range(np.sign(low), np.sign(high) + 1)}
+            return const(possible.pop(), BOOL) if len(possible) == 1 else None
+    return None
+
+
+def _bounds(op: str, args: tuple[e.Expr, ...]) -> e.Bounds | None:
+    (low, high), (least, most) = args[0].bounds, args[-1].bounds
+    match op:
+        case "min":
+            return min(low, least), min(high, most)
+        case "max":
+            return max(low, least), max(high, most)
+        case "mul":
+            corners = [x * y for x in (low, high) for y in (least, most)]
+            return (min(corners), max(corners)) if max(map(abs, corners)) <= RANGES[INT][1] else None
+        case "floordiv" if least >= 0:
+            return min(low // max(least, 1), 0), max(high // max(least, 1), 0)
+        case "mod" if least >= 0:
+            return 0, max(most - 1, 0)
+        case "shr" if low >= 0:
+            return 0, high
+        case "and" if least >= 0:
+            return 0, most
+    return (0, MAX_EXTENT) if op in operators.BOUNDARIES else None

@@ -1,0 +1,229 @@
+"""Statements, and the program that they make.
+
+A program that is to be differentiated in reverse keeps to *single assignment*: each element is written by
+one plain `Store`, or by a plain one of a constant and then any number that combine, and it is read only after
+its last write. Tensors that carry no derivative are exempt, and so is a `Loop`'s state, which is read only
+inside the loop and after it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from gradpipe.ir import build
+from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
+
+Block = tuple["Statement", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    def expressions(self) -> tuple[Expr, ...]:
+        """Its own expressions, without those of its body."""
+        raise NotImplementedError
+
+    def children(self) -> Block:
+        return getattr(self, "body", ())
+
+    @cached_property
+    def writes(self) -> frozenset[Tensor]:
+        """The tensors from outside the statement that it changes."""
+        written = union(child.writes for child in self.children())
+        match self:
+            case Store(tensor):
+                return frozenset([tensor])
+            case Loop():
+                written |= {carry.state for carry in self.carries} | ({self.count} if self.count else set())
+        return written.difference(getattr(self, "locals", ()))
+
+    @cached_property
+    def reads(self) -> frozenset[Tensor]:
+        """The tensors from outside the statement that it loads, or needs to know a shape."""
+        read = union(part.tensors for part in self.expressions()) | union(c.reads for c in self.children())
+        if isinstance(self, Loop):
+            read |= {carry.state for carry in self.carries}
+        read |= union(extent.tensors for tensor in read | self.writes for extent in tensor.shape)
+        return read.difference(getattr(self, "locals", ()))
+
+    @cached_property
+    def free(self) -> frozenset[Var]:
+        free = union(part.free for part in self.expressions()) | union(c.free for c in self.children())
+        return free - {self.var} if isinstance(self, For | Loop) else free
+
+    def __repr__(self) -> str:
+        from gradpipe.ir.printer import show_block
+
+        return show_block((self,))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store(Statement):
+    """`tensor[index] = value`, or with `combine` (add, mul, min or max), the element combined with it.
+
+    The index is in bounds. A `float32` value may be added to a `float64` tensor; otherwise the types agree.
+    """
+
+    tensor: Tensor
+    index: tuple[Expr, ...]
+    value: Expr
+    combine: str | None = None
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (*self.index, self.value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Statement):
+    """Ends the run with `fault` unless `ok`. Later statements may rely on it."""
+
+    ok: Expr
+    fault: Fault
+    details: tuple[Expr, ...] = ()
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.ok, *self.details)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class If(Statement):
+    condition: Expr
+    body: Block
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class For(Statement):
+    """`for var in range(start, stop)`, or the same values downwards. Each iteration has its own `locals`.
+
+    The scheduler sets `lanes` (that many iterations run as one vector) and `threaded` (each iteration runs
+    on a thread of its own).
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    locals: tuple[Tensor, ...] = ()
+    reverse: bool = False
+    lanes: int = 1
+    threaded: bool = False
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.start, self.stop)
+
+
+@dataclass(frozen=True)
+class Carry:
+    """A loop's state, set before the loop, and the local that each step writes in full to replace it."""
+
+    state: Tensor
+    next: Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loop(Statement):
+    """A `For` that carries state. It ends early after a step at whose end `condition` is false.
+
+    The condition sees that step's locals and its old state. `count`, an `int64` scalar, gets the number
+    of steps run.
+    """
+
+    var: Var
+    start: Expr
+    stop: Expr
+    body: Block
+    locals: tuple[Tensor, ...] = ()
+    reverse: bool = False
+    carries: tuple[Carry, ...] = ()
+    condition: Expr | None = None
+    count: Tensor | None = None
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.start, self.stop) if self.condition is None else (self.start, self.stop, self.condition)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An input. The caller binds `extents` to the array's shape; `Check`s compare them with the tensor's."""
+
+    tensor: Tensor
+    extents: tuple[Var, ...]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning, given when the `int64` scalar `flag` ends nonzero."""
+
+    flag: Tensor
+    text: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """A tensor that is neither a parameter nor some loop's local belongs to the whole program.
+
+    The outputs are distinct tensors, and no output is a parameter or a loop's state.
+    """
+
+    parameters: tuple[Parameter, ...]
+    body: Block
+    outputs: tuple[Tensor, ...]
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        return (*self.outputs, *(notice.flag for notice in self.notices))
+
+
+def walk(block: Iterable[Statement]) -> Iterator[Statement]:
+    """Every statement, parents first."""
+    for statement in block:
+        yield statement
+        yield from walk(statement.children())
+
+
+def stores(block: Iterable[Statement]) -> list[Store]:
+    return [statement for statement in walk(block) if isinstance(statement, Store)]
+
+
+def loads(block: Iterable[Statement]) -> list[Load]:
+    roots = [part for statement in walk(block) for part in statement.expressions()]
+    return [node for node in nodes(*roots) if isinstance(node, Load)]
+
+
+def reads(block: Iterable[Statement]) -> frozenset[Tensor]:
+    return union(statement.reads for statement in block)
+
+
+def writes(block: Iterable[Statement]) -> frozenset[Tensor]:
+    return union(statement.writes for statement in block)
+
+
+def index_over(shape: Sequence[Expr]) -> tuple[Var, ...]:
+    """Fresh variables for the elements of a shape."""
+    return tuple(build.loop_var("ijklmn"[axis % 6], 0, extent) for axis, extent in enumerate(shape))
+
+
+def nest(index: Sequence[Var], shape: Sequence[Expr], *body: Statement) -> Block:
+    """The body, for each element of a shape."""
+    for var, extent in zip(reversed(index), reversed(shape), strict=True):
+        body = (For(var, build.const(0), extent, body),)
+    return body
+
+
+def fill(tensor: Tensor, value: bool | float) -> Block:
+    index = index_over(tensor.shape)
+    return nest(index, tensor.shape, Store(tensor, index, build.const(value, tensor.dtype)))
+
+
+def copy(target: Tensor, source: Tensor, combine: str | None = None) -> Block:
+    index = index_over(target.shape)
+    return nest(index, target.shape, Store(target, index, build.cast(source[index], target.dtype), combine))
+
+
+def guarded(condition: Expr, *body: Statement) -> Block:
+    if build.is_const(condition, True):
+        return body
+    return (If(condition, body),) if body and not build.is_const(condition, False) else ()
