@@ -26,9 +26,7 @@ class Error(Exception):
     `pointer` is a JSON Pointer into the pipeline or the request, and `column` counts from 1 in an expression.
     """
 
-    def __init__(
-        self, code: Code, detail: str, pointer: str | None = None, column: int | None = None
-    ) -> None:
+    def __init__(self, code: Code, detail: str, pointer: str | None = None, column: int | None = None) -> None:
         super().__init__(detail)
         self.code = code
         self.detail = detail

@@ -14,9 +14,7 @@ from gradpipe.ir.dtypes import BOOL, FLOATS, INT, MAX_EXTENT, RANGES, Number, co
 
 def const(value: Number, dtype: str = INT) -> e.Const:
     value = convert(value, dtype)
-    return e.intern(
-        e.Const, value, dtype, key=(repr(value), dtype)
-    )  # repr tells -0.0 from 0.0, and NaN is NaN
+    return e.intern(e.Const, value, dtype, key=(repr(value), dtype))  # repr tells -0.0 from 0.0, and NaN is NaN
 
 
 def is_const(node: e.Expr, value: Number) -> bool:

@@ -59,9 +59,7 @@ def own_bounds(atom: Expr) -> Iterator[Inequality]:
 class Facts:
     """Immutable. A fact may load only tensors that don't change while it is in use."""
 
-    def __init__(
-        self, known: tuple[Inequality, ...] = (), loops: tuple[Var, ...] = (), depth: int = 0
-    ) -> None:
+    def __init__(self, known: tuple[Inequality, ...] = (), loops: tuple[Var, ...] = (), depth: int = 0) -> None:
         self.known, self.loops, self.depth = known, loops, depth
         self.simplified: dict[Expr, Expr] = {}
 

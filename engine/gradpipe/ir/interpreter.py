@@ -21,9 +21,7 @@ def interpret(program: Program, arguments: Sequence[NDArray[Any]]) -> list[NDArr
         machine.variables |= zip(parameter.extents, array.shape, strict=True)
     machine.run(program.body)
     results = [machine.array(tensor) for tensor in program.results]
-    expect(
-        not any(result.mask.any() for result in results), "a result is not written in full", program.results
-    )
+    expect(not any(result.mask.any() for result in results), "a result is not written in full", program.results)
     return [result.data for result in results]
 
 

@@ -89,9 +89,7 @@ class Printer:
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
     def declaration(self, tensor: Tensor) -> str:
-        return f"{self.name(tensor)}: {tensor.dtype}" + (
-            f"[{self.listed(tensor.shape)}]" if tensor.shape else ""
-        )
+        return f"{self.name(tensor)}: {tensor.dtype}" + (f"[{self.listed(tensor.shape)}]" if tensor.shape else "")
 
     def block(self, block: Iterable[Statement], indent: str = "") -> Iterator[str]:
         outer = self.shared
@@ -104,9 +102,7 @@ class Printer:
                     self.shared[node] = self.name(Var("t"))
                     yield f"{indent}{self.shared[node]} = {text}"
             yield from self.statement(statement, indent)
-            self.shared = {
-                node: name for node, name in self.shared.items() if not node.tensors & statement.writes
-            }
+            self.shared = {node: name for node, name in self.shared.items() if not node.tensors & statement.writes}
         self.shared = outer
 
     def statement(self, statement: Statement, indent: str) -> Iterator[str]:

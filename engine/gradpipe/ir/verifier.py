@@ -44,9 +44,7 @@ def verify_scopes(block: Block, variables: set[Var], tensors: set[Tensor]) -> No
                 expect(condition.dtype == BOOL, "a condition is not a bool", condition)
             case For() | Loop():
                 expect(statement.var not in variables, "a variable is bound twice", statement.var)
-                expect(
-                    statement.start.dtype == statement.stop.dtype == INT, "a bound is not int64", statement
-                )
+                expect(statement.start.dtype == statement.stop.dtype == INT, "a bound is not int64", statement)
                 expect(tensors.isdisjoint(statement.locals), "a local is declared twice", statement.locals)
                 inner_variables, inner_tensors = variables | {statement.var}, tensors | set(statement.locals)
                 outer = outer[:2]
@@ -81,9 +79,7 @@ def verify_types(node: Expr) -> None:
         case Select(condition, then, otherwise):
             expect(condition.dtype == BOOL and then.dtype == otherwise.dtype, "a select is ill-typed", node)
         case Require(ok):
-            expect(
-                ok.dtype == BOOL and all(d.dtype == INT for d in node.details), "a check is ill-typed", node
-            )
+            expect(ok.dtype == BOOL and all(d.dtype == INT for d in node.details), "a check is ill-typed", node)
         case Apply(op, args):
             operator = OPERATORS[op]
             expect(len(args) == operator.arity, "an operator has the wrong arity", node)
