@@ -1,0 +1,80 @@
+"""Mathematical functions as LLVM IR, for scalars and vectors of float32 and float64.
+
+A function gives the same bits at every vector width, and is safe on any value in any lane. Subnormal
+arguments and results count as zero. `docs/accuracy.md` has the measured errors.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from llvmlite import ir
+
+from gradpipe.cpu.maths import arithmetic, exponential, gamma, gaussian, power, random, trigonometric
+from gradpipe.cpu.maths.emitter import Emitter, element_of
+from gradpipe.cpu.maths.formats import DOUBLE, SINGLE
+from gradpipe.cpu.maths.lanes import FLOAT_TYPES, Real, Word
+
+__all__ = ["FUNCTIONS", "emit"]
+
+Formula = Callable[..., Real]
+
+# Short formulas go in the caller's loop, where they share work with their derivatives.
+INLINE: dict[str, Formula] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "log": exponential.log,
+    "log1p": exponential.log1p,
+    "log2": exponential.log2,
+    "sinh": exponential.sinh,
+    "cosh": exponential.cosh,
+    "tanh": exponential.tanh,
+    "sigmoid": exponential.sigmoid,
+    "softplus": exponential.softplus,
+    "logaddexp": exponential.logaddexp,
+    "sin": trigonometric.sin,
+    "cos": trigonometric.cos,
+    "tan": trigonometric.tan,
+    "asin": trigonometric.asin,
+    "acos": trigonometric.acos,
+    "atan": trigonometric.atan,
+    "atan2": trigonometric.atan2,
+    "erf": gaussian.erf,
+    "mod": arithmetic.mod,
+    "floordiv": arithmetic.floordiv,
+}
+# Long ones are compiled once a module, however often they are called.
+OUTLINED: dict[str, Formula] = {
+    "pow": power.power,
+    "erfc": gaussian.erfc,
+    "erfcx": gaussian.erfcx,
+    "erfinv": gaussian.erfinv,
+    "log_ndtr": gaussian.log_ndtr,
+    "lgamma": gamma.lgamma,
+    "digamma": gamma.digamma,
+    **{f"polygamma{order}": partial(gamma.polygamma, order) for order in gamma.POLYGAMMA},
+}
+RANDOM = {
+    f"{draw.__name__}_float{format.bits}": (draw, format)
+    for draw in (random.uniform, random.normal)
+    for format in (SINGLE, DOUBLE)
+}
+FUNCTIONS = frozenset({*INLINE, *OUTLINED, *RANDOM})
+
+
+def emit(builder: ir.IRBuilder, name: str, args: Sequence[ir.Value], features: frozenset[str]) -> ir.Value:
+    """Emits `name(*args)` for a processor with these features. The builder may end up in a new block."""
+    type = args[0].type
+    emitter = Emitter(builder, type.count if isinstance(type, ir.VectorType) else None, features)
+    if name in INLINE:
+        return _expand(INLINE[name], emitter, *args)
+    if name in OUTLINED:
+        return emitter.call_outlined(name, type, args, partial(_expand, OUTLINED[name]))
+    draw, format = RANDOM[name]
+    return emitter.call_outlined(
+        name, emitter.type_of(FLOAT_TYPES[format]), args, partial(_expand, partial(draw, format))
+    )
+
+
+def _expand(formula: Formula, emitter: Emitter, *args: ir.Value) -> ir.Value:
+    kind = Word if isinstance(element_of(args[0].type), ir.IntType) else Real
+    return formula(*(kind(emitter, arg) for arg in args)).value

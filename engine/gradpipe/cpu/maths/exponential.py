@@ -1,0 +1,110 @@
+"""Exponentials, logarithms, and the functions made of them."""
+
+import math
+
+from gradpipe.cpu.maths.arithmetic import nearest_integer, polynomial, subtract_multiple
+from gradpipe.cpu.maths.coefficients import EXP, EXPM1, LN2, LOG, LOG1P_UNIT, SINH
+from gradpipe.cpu.maths.formats import ByWidth
+from gradpipe.cpu.maths.lanes import Real, where
+
+LOG2_E = math.log2(math.e)
+EXP_RANGE = ByWidth(105.0, 746.0)  # past it exp is 0 or inf, subnormals and halving included
+SATURATION = 40.0  # exp(-SATURATION) is lost beside 1
+
+
+def octaves(x: Real) -> tuple[Real, Real]:
+    """(n, r) with exp(x) = 2^n exp(r) and |r| <= log(2) / 2."""
+    n = nearest_integer(x, LOG2_E)
+    return n, subtract_multiple(x, n, LN2[x.format])
+
+
+def exp(x: Real) -> Real:
+    limit = EXP_RANGE[x.format]
+    return exp_in_range(x.at_least(-limit).at_most(limit))
+
+
+def exp_in_range(x: Real) -> Real:
+    n, r = octaves(x)
+    return polynomial(r, EXP).fma(r, 1).scaled(n)
+
+
+def _decay(x: Real) -> Real:
+    """exp(-|x|). A function and its derivative both call this, so that LLVM computes it once."""
+    return exp_in_range(-abs(x).at_most(EXP_RANGE[x.format]))
+
+
+def _expm1_reduced(r: Real) -> Real:
+    return polynomial(r, EXPM1).fma(r * r, r)
+
+
+def expm1(x: Real) -> Real:
+    n, r = octaves(x.at_least(-SATURATION).at_most(EXP_RANGE[x.format]))
+    inverse_scale = (-n).at_least(-2 * x.format.fraction_bits).power_of_two()
+    return where(x == 0, x, (_expm1_reduced(r) + (1 - inverse_scale)).scaled(n))
+
+
+def tanh(x: Real) -> Real:
+    size = abs(x).at_most(SATURATION / 2)
+    n, r = octaves(size + size)
+    scale = n.power_of_two()
+    growth = _expm1_reduced(r).fma(scale, scale - 1)
+    return (growth / (growth + 2)).with_sign_of(x)
+
+
+def _half_exp(size: Real) -> Real:
+    """exp(size) / 2, which is finite a little further than exp is."""
+    n, r = octaves(size.at_most(EXP_RANGE[size.format]))
+    return (_expm1_reduced(r) + 1).scaled(n - 1)
+
+
+def sinh(x: Real) -> Real:
+    size, square = abs(x), x * x
+    half = _half_exp(size)
+    return where(size < 1, polynomial(square, SINH).fma(square * size, size), half - 0.25 / half).with_sign_of(x)
+
+
+def cosh(x: Real) -> Real:
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def _log1p_reduced(f: Real) -> Real:
+    return polynomial(f, LOG).fma(f * f, f)
+
+
+def log(x: Real) -> Real:
+    mantissa, exponent = x.split()
+    return exponent.fma(math.log(2), _log1p_reduced(mantissa - 1))
+
+
+def log2(x: Real) -> Real:
+    mantissa, exponent = x.split()
+    return _log1p_reduced(mantissa - 1).fma(LOG2_E, exponent)
+
+
+def log1p(x: Real) -> Real:
+    rounded = 1 + x
+    mantissa, exponent = rounded.split()
+    lost = x - (rounded - 1)
+    f = (mantissa - 1) + where(lost != 0, lost.scaled(-exponent), 0)
+    return exponent.fma(math.log(2), _log1p_reduced(f)).with_sign_of(x)
+
+
+def _log1p_decay(x: Real) -> Real:
+    """log(1 + exp(-|x|)). The logarithm's argument spans one octave, so it needs no reduction."""
+    f = _decay(x)
+    return polynomial(f - 0.5, LOG1P_UNIT).fma(f * f, f)
+
+
+def sigmoid(x: Real) -> Real:
+    decay = _decay(x)
+    return where(x < 0, decay, 1) / (1 + decay)
+
+
+def softplus(x: Real) -> Real:
+    return x.at_least(0) + _log1p_decay(x)
+
+
+def logaddexp(a: Real, b: Real) -> Real:
+    gap = where(a == b, 0, a - b)  # equal infinities are 0 apart
+    return a.at_least(b) + _log1p_decay(gap)
