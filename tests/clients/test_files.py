@@ -1,0 +1,151 @@
+import io
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from PIL import Image
+
+from gradpipe import Error
+from gradpipe.files import load_tensor, read_tensor, write_tensor
+from gradpipe.ir.dtypes import DTYPES
+
+TABLE = [[1.5, 2, np.nan], [-4, 0.005, 6]]
+
+
+def saved(array, **options):
+    file = io.BytesIO()
+    np.save(file, array, **options)
+    return file.getvalue()
+
+
+def picture(image):
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,2,nan\n-4,5e-3,6\n",
+        "1.5 2 NaN\n  -4   5e-3 6",
+        "1.5;2;NAN\r\n-4;5e-3;6\r\n",
+        "1.5\t2\tnan\r-4\t5e-3\t6\r",
+        "1.5\t2 nan\n-4\t5e-3 6\n",
+        "1.5,\t2,\tnan\n-4,\t5e-3,\t6\n",
+        "\ufeffx,y,z\n1.5,2,nan\n\n  \n-4,5e-3,6\n,,\n",
+        "Run 12, second try\n\ninfo,nano,z\nm,s,kg\n1.5, 2, nan,\n-4, 5e-3, 6,\n",
+        '"x","y","z"\n"1.5","2","nan"\n"-4","5e-3","6"\n',
+        "sep=;\nx;y;z\n1,5;2;nan\n\N{MINUS SIGN}4;0,005;6\n",
+        "# 2 3\n1.5D0 2.0D+00 nan\n# halfway\n-4 5.0d-3 6\n",
+    ],
+)
+def test_text_reads_like_the_clean_file(text):
+    np.testing.assert_array_equal(read_tensor(text.encode()), TABLE, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("x,y\n1,2\n\n3\n", {}, "Line 4: it has 1 values separated by commas, but line 2 has 2"),
+        ("1 2\n3\n4 5 6\n", {"shape": [6]}, "Line 2: it has 1 values"),
+        ("1,2,3\n4,,6\n", {}, "Line 2, column 2: the cell is empty"),
+        ("1\t\t3\n4\t5\t\n", {}, "Line 1, column 2: the cell is empty"),
+        ("1,two\n3,4\n", {}, "Line 1, column 2: 'two' is not a number"),
+        ("one,2\n3,4\n", {}, "Line 1, column 1: 'one' is not a number"),
+        ("n/a\n3\n", {}, "Line 1, column 1: 'n/a' is not a number"),
+        ("(7)\n3\n", {}, r"Line 1, column 1: '\(7\)' is not a number"),
+        ("1\n#DIV/0!\n3\n", {}, "Line 2, column 1: '#DIV/0!' is not a number"),
+        ("1\n2\ntotal\n", {}, "Line 3, column 1: 'total' is not a number"),
+        ("1,234;5\n", {}, "Line 1, column 1: 1,234 may mean 1.234 or 1234"),
+        ("1\n300\n", {"dtype": "uint8"}, "Line 2, column 1: 300 is not a value of uint8"),
+        ("1 2.5\n", {"dtype": "int32"}, "Line 1, column 2: 2.5 is not a value of int32"),
+        ("1 2 3\n", {"shape": [2, 2]}, "the file holds 3 values"),
+        ("1 2 3\n", {"shape": [-1, -3]}, "can't be negative"),
+        ("1\n", {"dtype": "object"}, "not a dtype"),
+        ("1\n", {"format": "xlsx"}, "not a format"),
+        ("x,y\n", {}, "No line of the file starts with a number"),
+    ],
+)
+def test_a_doubtful_text_is_refused_with_its_place(text, options, message):
+    with pytest.raises(Error, match=message):
+        read_tensor(text.encode(), **options)
+
+
+def test_column_major_text_has_the_first_index_fastest():
+    cube = np.arange(24.0).reshape(2, 3, 4)
+    text = write_tensor(cube, "text", "F")
+    assert text.split()[:3] == [b"0.0", b"12.0", b"4.0"]
+    np.testing.assert_array_equal(read_tensor(text, shape=[2, 3, 4], order="F"), cube)
+    assert read_tensor(b"1 2 3 4\n5 6\n", shape=[2, 3], order="F").tolist() == [[1, 3, 5], [2, 4, 6]]
+    assert read_tensor(b"1 2\n3 4\n5 6\n", order="F").tolist() == [[1, 3, 5], [2, 4, 6]]
+
+
+def test_one_row_or_column_is_a_vector_and_large_integers_stay_exact():
+    assert read_tensor(b"1,2,3").shape == read_tensor(b"x\n1\n2\n3").shape == (3,)
+    assert read_tensor(b"9007199254740993 1.0").tolist() == [2**53 + 1, 1]
+
+
+@settings(max_examples=150)
+@given(
+    arrays.arrays(st.sampled_from(DTYPES), arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)),
+    st.sampled_from(["npy", "safetensors", "csv", "text"]),
+    st.sampled_from("CF"),
+)
+def test_every_tensor_survives_a_file(array, format, order):
+    again = read_tensor(write_tensor(array, format, order), None, array.dtype.name, array.shape, order)
+    np.testing.assert_array_equal(again, array, strict=True)
+
+
+def test_files_of_numpy_and_safetensors_are_read():
+    matrix = np.arange(6).reshape(2, 3)
+    for file in saved(np.asfortranarray(matrix, ">f4")), safetensors.numpy.save({"w": matrix.astype("float16")}):
+        np.testing.assert_array_equal(read_tensor(file), matrix.astype("float32"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        (saved(np.array([{}]), allow_pickle=True), "holds object"),
+        (saved(np.zeros(2, complex)), "holds complex128"),
+        (saved(np.zeros(9))[:-8], "64 bytes follow"),
+        (saved(np.zeros(9))[:20], "not a valid .npy file"),
+        (saved(np.array([1, 2**63], "uint64")), r"at \[1\] is not a value of int64"),
+        (safetensors.numpy.save({"a": np.zeros(1), "b": np.zeros(1)}), "holds 2 tensors"),
+        (picture(Image.effect_noise((30, 30), 50))[:200], "not a valid PNG"),
+        ("1,2".encode("utf-16"), "nor UTF-8 text"),
+    ],
+    ids=range(8),
+)
+def test_a_file_without_one_tensor_of_numbers_is_refused(file, message):
+    with pytest.raises(Error, match=message):
+        read_tensor(file)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((4, 5), "uint8"), ((4, 5), "uint16"), ((4, 5, 3), "uint8")])
+def test_an_image_survives_a_png(shape, dtype):
+    pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype)
+    np.testing.assert_array_equal(read_tensor(write_tensor(pixels, "png")), pixels, strict=True)
+
+
+def test_a_palette_gives_colours_not_their_positions():
+    assert read_tensor(picture(Image.new("RGB", (1, 1), (200, 10, 30)).quantize())).tolist() == [[[200, 10, 30]]]
+
+
+def test_a_png_is_neither_too_large_nor_lossy():
+    with pytest.raises(Error, match="GRADPIPE_MAX_IMAGE_PIXELS is 19") as refusal:
+        read_tensor(picture(Image.new("L", (5, 4))), max_pixels=19)
+    assert refusal.value.code == "too_large"
+    with pytest.raises(Error, match="whole numbers"):
+        write_tensor(np.full((2, 2), 0.5), "png")
+
+
+def test_errors_of_a_path_name_it(tmp_path):
+    with pytest.raises(Error, match=r"x\.csv: No such file"):
+        load_tensor(tmp_path / "x.csv")
+    (tmp_path / "x.csv").write_text("1\nz\n")
+    with pytest.raises(Error, match=r"x\.csv: Line 2"):
+        load_tensor(tmp_path / "x.csv")
