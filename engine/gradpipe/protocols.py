@@ -1,0 +1,48 @@
+"""What fitting and checking need of a compiled pipeline. They can't import the runtime, which imports them."""
+
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from gradpipe.errors import Error, pointer_to
+from gradpipe.language.models import Pipeline
+from gradpipe.results import Arrays, Result, TensorSpec
+from gradpipe.settings import EngineSettings
+
+
+class Compiled(Protocol):
+    @property
+    def pipeline(self) -> Pipeline: ...
+    @property
+    def target(self) -> Literal["cpu", "cuda"]: ...
+    @property
+    def settings(self) -> EngineSettings: ...
+    @property
+    def inputs(self) -> list[TensorSpec]: ...
+    @property
+    def outputs(self) -> list[TensorSpec]: ...
+    @property
+    def wrt(self) -> list[str]: ...
+    def bind(self, inputs: Mapping[str, Any]) -> Arrays: ...
+    def forward(self, inputs: Mapping[str, Any]) -> Result: ...
+    def gradient(
+        self, inputs: Mapping[str, Any], *, cotangents: Mapping[str, Any] | None = ..., wrt: Sequence[str] | None = ...
+    ) -> Result: ...
+    def jacobian(self, inputs: Mapping[str, Any], *, wrt: Sequence[str] | None = ...) -> Result: ...
+
+
+def varied_inputs(compiled: Compiled, wrt: Sequence[str] | None) -> list[str]:
+    """The inputs that `wrt` names, each once and spelt as declared; by default the differentiable ones."""
+    floats = [spec.name for spec in compiled.inputs if spec.dtype.startswith("float")]
+    names = [declared(name, floats, "a float input", pointer_to("wrt", n)) for n, name in enumerate(wrt or ())]
+    if not (names or compiled.wrt):
+        raise Error("invalid_request", "there is nothing to vary: name at least one float input in wrt", "/wrt")
+    return list(dict.fromkeys(names or compiled.wrt))
+
+
+def declared(name: str, choices: Collection[str], kind: str, pointer: str) -> str:
+    """The choice that is the same identifier as `name`."""
+    for choice in choices:
+        if unicodedata.normalize("NFKC", choice) == unicodedata.normalize("NFKC", name):
+            return choice
+    raise Error("invalid_request", f"{name[:80]!r} is not {kind}: choose from {list(choices)[:20]}", pointer)
