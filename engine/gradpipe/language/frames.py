@@ -1,0 +1,88 @@
+"""The program under construction: a frame for each body that is still open."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import BOOL
+from gradpipe.ir.expr import Expr, Tensor, Var
+from gradpipe.ir.facts import Facts
+from gradpipe.ir.statements import Check, For, Statement, guarded
+from gradpipe.language.reductions import Range
+
+ALWAYS = build.const(True, BOOL)
+
+
+class Frame:
+    """The body of a loop over a range, of a condition, or of the whole program.
+
+    A body joins its parent only when it closes. So whatever is emitted to an outer frame meanwhile stands before it.
+    """
+
+    def __init__(self, parent: "Frame | None" = None, header: Range | Expr = ALWAYS) -> None:
+        self.path: tuple[Frame, ...] = (*parent.path, self) if parent else (self,)
+        self.header = header
+        self.statements: list[Statement] = []
+        self.locals: list[Tensor] = []
+        # The frame from which on each variable or tensor keeps its value. Formal variables have none.
+        self.homes: dict[Var | Tensor, Frame] = parent.homes if parent else {}
+        # The results of the reductions that stand here, each with the conditions under which it is computed.
+        self.reductions: dict[Hashable, list[tuple[frozenset[Expr], Expr]]] = defaultdict(list)
+        self.checked: dict[Expr, None] = {}
+        if isinstance(header, Range):
+            self.homes[header.var] = self
+
+    @property
+    def depth(self) -> int:
+        return len(self.path) - 1
+
+    @property
+    def guard(self) -> Expr:
+        """What holds if the body runs at all."""
+        return self.header.start < self.header.stop if isinstance(self.header, Range) else self.header
+
+    def level(self, used: Iterable[Var | Tensor]) -> int:
+        """The depth of the outermost frame in which all of these keep their values."""
+        return max((self.homes[named].depth for named in used if named in self.homes), default=0)
+
+    def level_of(self, expr: Expr) -> int:
+        return self.level([*expr.free, *expr.tensors])
+
+    def facts(self) -> Facts:
+        facts = Facts()
+        for frame in self.path:
+            match frame.header:
+                case Range(var, start, stop):
+                    facts = facts.inside(var, start, stop)
+                case Expr() as condition:
+                    facts = facts.assuming(condition)
+            for condition in frame.checked:
+                facts = facts.assuming(condition)
+        return facts
+
+    def emit(self, *statements: Statement) -> None:
+        self.statements += statements
+
+    def check(self, check: Check) -> None:
+        if check.ok is not ALWAYS and check.ok not in self.checked:
+            self.checked[check.ok] = None
+            self.emit(check)
+
+    def allocate(self, name: str, dtype: str, shape: Sequence[Expr], stage: str) -> Tensor:
+        """A tensor to be written here, which is a local of the innermost loop."""
+        tensor = Tensor(name, dtype, tuple(shape), stage)
+        self.homes[tensor] = self
+        next((frame for frame in reversed(self.path) if isinstance(frame.header, Range)), self).locals.append(tensor)
+        return tensor
+
+    @contextmanager
+    def enter(self, header: Range | Expr) -> Iterator["Frame"]:
+        """The body of a `For` or an `If`."""
+        inner = Frame(self, header)
+        yield inner
+        body = tuple(inner.statements)
+        if isinstance(header, Range):
+            self.emit(For(header.var, header.start, header.stop, body, tuple(inner.locals), header.reverse))
+        else:
+            self.emit(*guarded(header, *body))
