@@ -66,9 +66,7 @@ def decode(buffer: bytes | bytearray | memoryview) -> Contents:
     if LENGTH_BYTES + header_bytes > len(file):
         raise _damaged(f"it has {len(file)} bytes, too few for the header that its first 8 announce")
     if header_bytes > MAX_HEADER_BYTES:
-        raise Error(
-            "too_large", f"A safetensors header may have {MAX_HEADER_BYTES} bytes; send fewer tensors."
-        )
+        raise Error("too_large", f"A safetensors header may have {MAX_HEADER_BYTES} bytes; send fewer tensors.")
     header = _parse_header(bytes(file[LENGTH_BYTES : LENGTH_BYTES + header_bytes]))
     data = file[LENGTH_BYTES + header_bytes :]
     _check_layout(header.__pydantic_extra__, len(data))
@@ -95,9 +93,7 @@ def encode(tensors: Mapping[str, ArrayLike], metadata: Mapping[str, str] | None 
 def _little_endian(name: str, tensor: ArrayLike) -> np.ndarray:
     array = np.asarray(tensor)
     if array.dtype.kind not in "biuf" or (dtype := array.dtype.newbyteorder("<")) not in TAGS:
-        raise Error(
-            "invalid_request", f"{name!r} holds {array.dtype}; a tensor holds bools, integers or floats."
-        )
+        raise Error("invalid_request", f"{name!r} holds {array.dtype}; a tensor holds bools, integers or floats.")
     return np.asarray(array, dtype, order="C")
 
 
