@@ -1,0 +1,76 @@
+"""Running a pipeline: a JSON route and a binary one for each operation."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import ConfigDict, ValidationError
+
+from gradpipe import wire
+from gradpipe_service.openapi import BINARY_BODY, BINARY_REPLY, json_body
+from gradpipe_service.payloads import Payload
+from gradpipe_service.schemas.runs import OPERATIONS, Operation, Timed
+from gradpipe_service.service import service_of
+from gradpipe_service.tasks.runs import run_binary, run_json
+
+BINARY_NOTE = (
+    "The body and the reply are safetensors files whose tensors are named `FIELD/NAME`, as in `inputs/x`. "
+    "An entry of that form in `__metadata__` gives a stored tensor's ref instead."
+)
+
+router = APIRouter(prefix="/v1/pipelines/{id}", tags=["runs"])
+
+
+class OnlyTheTimeout(Timed):
+    model_config = ConfigDict(extra="ignore")
+
+
+def early_timeout(body: Payload) -> float | None:
+    """A small body's `timeout_seconds`, so that it holds in the queue too. A worker reports a large one's."""
+    if isinstance(body, bytes) and b"timeout_seconds" in body:
+        with suppress(ValidationError):
+            return OnlyTheTimeout.model_validate_json(body).timeout_seconds
+    return None
+
+
+def add_routes(operation: Operation) -> None:
+    name = operation.name
+
+    @router.post(
+        f"/{name}",
+        name=name,
+        summary=operation.summary,
+        response_model=operation.reply,
+        openapi_extra=json_body(operation.request),
+    )
+    async def in_json(request: Request, id: str) -> Response:
+        service = service_of(request)
+        async with service.bodies.read(request, "json") as body:
+            reply, to_store = await service.run(request, id, run_json, name, body, timeout=early_timeout(body))
+        await service.save(to_store)
+        return service.bodies.reply(reply)
+
+    @router.post(
+        f"/{name}/binary",
+        name=f"{name}_binary",
+        summary=f"{operation.summary}, in safetensors",
+        description=BINARY_NOTE,
+        response_class=Response,
+        responses=BINARY_REPLY,
+        openapi_extra=BINARY_BODY,
+    )
+    async def in_binary(
+        request: Request,
+        id: str,
+        options: Annotated[operation.options, Query()],  # type: ignore[name-defined]
+    ) -> Response:
+        service = service_of(request)
+        async with service.bodies.read(request, "binary") as body:
+            timeout = options.timeout_seconds
+            reply, to_store = await service.run(request, id, run_binary, name, body, options, timeout=timeout)
+        await service.save(to_store)
+        return service.bodies.reply(reply, wire.MEDIA_TYPE)
+
+
+for each in OPERATIONS.values():
+    add_routes(each)

@@ -1,0 +1,38 @@
+"""What the service says of a pipeline."""
+
+from typing import Literal
+
+from gradpipe.language.models import Pipeline
+from gradpipe.results import Signature, TensorSpec
+from gradpipe_service.schemas.base import Page, Reply
+
+Target = Literal["auto", "cpu", "cuda"]
+
+
+class Compiled(Reply):
+    id: str
+    """A hash of the pipeline and its target."""
+    cached: bool
+    """Whether its code had been compiled before."""
+    target: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    gradient_signature: Signature
+    """The inputs and outputs of a gradient with `layout: per_output`."""
+    seconds: float
+
+
+class PipelineDetail(Compiled):
+    """The reply to the pipeline's first compile, and its text."""
+
+    pipeline: Pipeline
+
+
+class PipelineSummary(Reply):
+    id: str
+    target: str
+    name: str | None = None
+
+
+class PipelinePage(Page):
+    items: list[PipelineSummary]

@@ -1,0 +1,65 @@
+"""The service on uvicorn."""
+
+import ipaddress
+import signal
+import socket
+
+import structlog
+import uvicorn
+
+from gradpipe_service import logs
+from gradpipe_service.app import create_app
+from gradpipe_service.service import Service
+from gradpipe_service.settings import Settings
+
+# Longer than clients and proxies keep a connection, so that they never reuse one just as it closes.
+KEEP_ALIVE_SECONDS = 75
+
+log = structlog.get_logger()
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        settings = service.settings
+        config = uvicorn.Config(
+            create_app(service),
+            host=settings.host,
+            port=settings.port,
+            http="h11",  # httptools answers 400 to Java's default client.
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.max_drain_seconds,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        addresses = [listener.getsockname()[0] for server in self.servers for listener in server.sockets]
+        if exposed_without_keys(addresses, self._service.settings):
+            log.warning(
+                "WARNING: LISTENING BEYOND LOOPBACK WITHOUT API KEYS. Anyone who can reach this port can run "
+                "pipelines, and read or delete everything stored. Set GRADPIPE_API_KEYS.",
+                addresses=addresses,
+            )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.draining.set()
+        await super().shutdown(sockets)
+
+
+def exposed_without_keys(addresses: list[str], settings: Settings) -> bool:
+    return not settings.api_keys and not all(ipaddress.ip_address(each).is_loopback for each in addresses)
+
+
+def serve(settings: Settings) -> None:
+    logs.configure(settings)
+    server = Server(Service(settings))
+    # uvicorn raises a signal again once it has drained. With this handler, the exit is then a clean one.
+    for stop in signal.SIGINT, signal.SIGTERM:
+        signal.signal(stop, server.handle_exit)
+    server.run()
