@@ -88,15 +88,14 @@ def _polygamma_direct(order: int, x: Real) -> Real:
     """From 0 up: the first terms of order! sum(1 / (x + k)^(order + 1)), and an asymptotic form for the rest."""
     inverse = 1 / (x + POLYGAMMA_SHIFT)
     series = polynomial(inverse * inverse, POLYGAMMA[order]).fma(inverse, order / 2).fma(inverse, 1)
-    # The factorials come in first, or a power would underflow where the result doesn't.
-    total = _integer_power(inverse, order, series * math.factorial(order - 1))
-    for k in reversed(range(POLYGAMMA_SHIFT)):
-        total += math.factorial(order) / _integer_power(x + k if k else x, order + 1)
+    total = series * math.factorial(order - 1)
+    for _ in range(order):  # after the factorial, or the power would underflow where the result doesn't
+        total *= inverse
+    for k in range(POLYGAMMA_SHIFT - 1, 0, -1):
+        total += math.factorial(order) / _integer_power(x + k, order + 1)
+    total += math.factorial(order) / x / _integer_power(x, order)  # one more factor of x could underflow
     return total if order % 2 else -total
 
 
-def _integer_power(x: Real, exponent: int, factor: Real | None = None) -> Real:
-    result = x if factor is None else factor * x
-    for _ in range(exponent - 1):
-        result *= x
-    return result
+def _integer_power(x: Real, exponent: int) -> Real:
+    return x if exponent == 1 else x * _integer_power(x, exponent - 1)

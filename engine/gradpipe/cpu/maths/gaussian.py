@@ -12,7 +12,7 @@ ERF_IS_ONE = ByWidth(4.0, 6.0)
 
 
 def _erf_below_one(x: Real) -> Real:
-    return polynomial(x * x, ERF).fma(x, x)
+    return x * polynomial(x * x, ERF)
 
 
 def erf(x: Real) -> Real:

@@ -1,12 +1,9 @@
-"""Runs the vector maths library on arrays, and measures its error. Shared with benchmarks/accuracy.py."""
+"""Runs the vector maths library on arrays. Shared with benchmarks/accuracy.py."""
 
 import ctypes
 import platform
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
-import mpmath as mp
 import numpy as np
 from llvmlite import ir
 
