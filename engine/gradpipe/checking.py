@@ -155,8 +155,7 @@ class Point:
 
     def compare(self, name: str, direction: NDArray[Any]) -> Comparison:
         """At the first step size that agrees, or else at the most certain."""
-        moves = direction != 0
-        scale = float(np.max(_scale(self.inputs[name]) * moves / np.abs(direction).max()))
+        scale = float(np.max(_scale(self.inputs[name]), where=direction != 0, initial=0) / np.abs(direction).max())
         best = UNMEASURABLE
         for step in (*(relative * scale for relative in RELATIVE_STEPS), ABSOLUTE_STEP):
             try:
@@ -173,17 +172,14 @@ class Point:
 
     def _compare_at(self, name: str, direction: NDArray[Any], step: float) -> Comparison:
         x = self.inputs[name]
-        terms = np.where(direction != 0, self.result.gradients[name] * direction, 0)
+        gradient = np.where(direction != 0, self.result.gradients[name], 0)
         rises, sizes = zip(*(self._rise(name, x + k * step * direction) for k in (-2, -1, 1, 2)), strict=True)
         far_left, left, right, far_right = rises
         estimate = (8 * (right - left) - (far_right - far_left)) / (12 * step)
         # The third and fourth differences vanish where the function is smooth and the step is small.
         roughness = abs(far_right - far_left - 2 * (right - left)) + abs(far_right + far_left - 4 * (right + left))
-        rounding = EPSILON * (
-            max(sizes)
-            + np.sum(np.abs(self.result.gradients[name] * x), where=np.isfinite(x * terms) & (direction != 0))
-        )
-        return Comparison(float(terms.sum()), estimate, float(roughness + rounding) / step)
+        rounding = EPSILON * (max(sizes) + np.nansum(np.abs(gradient * x)))  # of the outputs, and of the moved input
+        return Comparison(float(np.sum(gradient * direction)), estimate, float(roughness + rounding) / step)
 
     def _rise(self, name: str, moved: NDArray[Any]) -> tuple[float, float]:
         """How much the sum changes, and the size of the terms that round in it."""
@@ -217,7 +213,14 @@ def _check_input(points: list[Point], name: str, random: np.random.Generator) ->
         return Disagreement(passed=True, probes=probes, unresolved=probes)
     worst, index = max(judged, key=lambda entry: entry[0].error)
     return Disagreement(
-        worst.agrees, worst.error, worst.derivative, worst.estimate, index, probes, kinks, probes - len(judged)
+        passed=worst.agrees,
+        error=worst.error,
+        derivative=worst.derivative,
+        finite_difference=worst.estimate,
+        index=index,
+        probes=probes,
+        kinks=kinks,
+        unresolved=probes - len(judged),
     )
 
 
@@ -246,4 +249,5 @@ def _scale(x: NDArray[Any]) -> NDArray[Any]:
 
 def _random_like(x: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
     """Random signs, and sizes near 1 so that every element counts."""
-    return random.choice((-1, 1), x.shape) * random.uniform(0.5, 1.5, x.shape)
+    spread = random.uniform(-1, 1, x.shape)
+    return np.asarray(spread + np.copysign(0.5, spread))

@@ -30,7 +30,7 @@ def run(objective, start, lower=-np.inf, upper=np.inf, on_step=lambda state: Non
 @pytest.mark.parametrize("method", METHODS)
 def test_reaches_the_minimum_and_reports_each_step(method):
     seen = []
-    outcome = run(rosenbrock(), [-1.2, 1], on_step=seen.append, method=method, learning_rate=0.05)
+    outcome = run(rosenbrock(), [-1.2, 1], on_step=seen.append, method=method, learning_rate=0.01)
     assert outcome.stop_reason == "converged"
     assert outcome.state.point == pytest.approx([1, 1], rel=1e-8)
     assert [state.step for state in seen] == list(range(1, outcome.state.step + 1))

@@ -10,6 +10,7 @@ from gradpipe.fitting.state import State
 
 OnStep = Callable[[State], bool | None]
 
+PATIENCE = 3  # one step that gains nothing is common in a narrow valley
 ROUNDING_NOISE = 100  # a computed loss is good to about this many epsilons
 
 
@@ -26,16 +27,25 @@ class Descent:
     def __init__(self, objective: Objective, state: State, box: Box, options: Options, on_step: OnStep) -> None:
         self.objective, self.state, self.box, self.options, self.on_step = objective, state, box, options, on_step
         self.tolerance = max(objective.epsilon, 1e-14) if options.tolerance is None else options.tolerance
+        self._idle_steps = 0
 
     def accept(self, point: Vector, loss: float, moments: Vector | None = None) -> None:
-        change = abs(self.state.loss - loss)
-        self.state = self.state.advanced(point, loss, moments)
+        before, self.state = self.state, self.state.advanced(point, loss, moments)
+        self._idle_steps = 0 if self.gained_on(before) else self._idle_steps + 1
         if self.on_step(self.state):
             raise Finished("cancelled")
-        if change < self.tolerance * self._loss_scale() and self.at_minimum():
+        if self._idle_steps >= PATIENCE and self.at_minimum():
             raise Finished("converged")
         if self.state.step >= self.options.max_steps:
             raise Finished("max_steps")
+
+    def gained_on(self, earlier: State) -> bool:
+        return abs(earlier.loss - self.state.loss) > self._negligible(self.tolerance)
+
+    def sizes(self) -> Vector:
+        """The unknowns' magnitudes, kept above 0."""
+        size = np.abs(self.state.point)
+        return size + self.objective.epsilon**0.5 * float(size.max(initial=0) or 1)
 
     def at_minimum(self) -> bool:
         """Whether going straight downhill would gain no more than the tolerance, or than rounding hides.
@@ -43,9 +53,8 @@ class Descent:
         Steps also get small at a kink, beside a NaN, or with a wrong derivative or learning rate. To tell those
         apart, this measures the curvature along the gradient, and predicts the gain from a parabola.
         """
-        point, epsilon = self.state.point, self.objective.epsilon
+        point, size, epsilon = self.state.point, self.sizes(), self.objective.epsilon
         _, gradient = self.objective.value_and_gradient(point)
-        size = np.abs(point) + epsilon**0.5 * (np.abs(point).max(initial=0) or 1)
         room = np.where(gradient > 0, point - self.box.lower, self.box.upper - point)
         downhill = np.where(room > epsilon**0.75 * size, -gradient * size, 0)
         if not downhill.any():
@@ -53,7 +62,7 @@ class Descent:
         trial = self.box.clip(point + epsilon**0.5 * size * (downhill / np.abs(downhill).max()))
         trial_loss, trial_gradient = self.objective.value_and_gradient(trial)
         slope, curvature = gradient @ (trial - point), (trial_gradient - gradient) @ (trial - point)
-        negligible = max(self.tolerance, ROUNDING_NOISE * epsilon) * self._loss_scale()
+        negligible = self._negligible(max(self.tolerance, ROUNDING_NOISE * epsilon))
         if not is_finite(trial_loss, trial_gradient):
             return False
         if curvature <= 0:  # no parabola, so judge by a move as large as the point itself
@@ -61,6 +70,7 @@ class Descent:
         distance = -slope / curvature * epsilon**0.5  # to the parabola's lowest point, relative to `size`
         return bool(slope**2 / (2 * curvature) <= negligible or distance <= ROUNDING_NOISE * epsilon)
 
-    def _loss_scale(self) -> float:
-        """The loss, with a floor for one that tends to 0."""
-        return max(abs(self.state.loss), self.objective.epsilon**2 * min(abs(float(self.state.history[0])), 1))
+    def _negligible(self, share: float) -> float:
+        """That share of the loss, with a floor for a loss that tends to 0."""
+        floor = self.objective.epsilon**2 * min(abs(float(self.state.history[0])), 1)
+        return max(share * abs(self.state.loss), floor)

@@ -19,33 +19,43 @@ ADAM_EPSILON = 1e-8
 
 
 def lbfgs(descent: Descent) -> None:
+    """L-BFGS-B. It stops short when the unknowns differ widely in size, so it restarts with each as its own unit."""
+    _lbfgs_in_units(descent, np.ones_like(descent.state.point))
+    while True:
+        before = descent.state
+        _lbfgs_in_units(descent, np.exp2(np.round(np.log2(descent.sizes()))))  # powers of two scale exactly
+        if not descent.gained_on(before):
+            return
+
+
+def _lbfgs_in_units(descent: Descent, units: Vector) -> None:
     evaluate, box = descent.objective.value_and_gradient, descent.box
     _, gradient = evaluate(descent.state.point)
-    latest_gradient = gradient
 
-    def finite_everywhere(point: Vector) -> tuple[float, Vector]:
+    def finite_everywhere(scaled: Vector) -> tuple[float, Vector]:
         """SciPy's line search gives up at a NaN. Show it a hill there instead, and it backs off."""
-        nonlocal latest_gradient
-        loss, latest_gradient = evaluate(point)
-        if is_finite(loss, latest_gradient):
-            return loss, latest_gradient
-        return descent.state.loss + abs(float(gradient @ (point - descent.state.point))), -gradient
+        point = scaled * units
+        loss, slope = evaluate(point)
+        if not is_finite(loss, slope):
+            loss, slope = descent.state.loss + abs(float(gradient @ (point - descent.state.point))), -gradient
+        return loss, slope * units
 
     def accept(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
         nonlocal gradient
         if not intermediate_result.fun < descent.state.loss:
             raise StopIteration
-        gradient = latest_gradient
-        descent.accept(intermediate_result.x.copy(), float(intermediate_result.fun))
+        point = intermediate_result.x * units
+        loss, gradient = evaluate(point)
+        descent.accept(point, loss)
 
     scipy.optimize.minimize(
         finite_everywhere,
-        descent.state.point,
+        descent.state.point / units,
         method="L-BFGS-B",
         jac=True,
-        bounds=scipy.optimize.Bounds(box.lower, box.upper) if box.is_bounded else None,
+        bounds=scipy.optimize.Bounds(box.lower / units, box.upper / units) if box.is_bounded else None,
         callback=accept,
-        options={"ftol": 0, "gtol": 0, "maxiter": UNLIMITED, "maxfun": UNLIMITED, "maxls": 50},
+        options={"ftol": 0, "gtol": 0, "maxiter": UNLIMITED, "maxfun": UNLIMITED},
     )
 
 

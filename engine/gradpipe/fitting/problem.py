@@ -42,7 +42,7 @@ class Problem:
         name, dtype = self._output.name, self._output.dtype
         if not dtype.startswith("float"):
             raise Error("invalid_request", f"minimize lowers the first output, {name}, so make it a float, not {dtype}")
-        dtypes = [dtype, *(array.dtype for array in self.unknowns.start.values())]
+        dtypes = [dtype, *(array.dtype.name for array in self.unknowns.start.values())]
         epsilon = max(float(np.finfo(each).eps) for each in dtypes)
         size = self.start.point.size
         if method == "least_squares":

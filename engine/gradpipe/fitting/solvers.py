@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradpipe.errors import Error
 from gradpipe.fitting.descent import Descent, Finished, OnStep
@@ -88,7 +89,7 @@ def _descend(descent: Descent, gradient: Vector) -> StopReason:
     return "converged" if descent.at_minimum() else "stalled"
 
 
-def _covariance(residuals: Residuals, state: State, free: np.ndarray) -> Matrix:
+def _covariance(residuals: Residuals, state: State, free: NDArray[np.bool]) -> Matrix:
     """inverse(J'J) times the residual variance; 0 for an unknown that equal bounds hold still."""
     jacobian = residuals.jacobian(state.point)[:, free]
     count, unknowns = jacobian.shape

@@ -1,7 +1,7 @@
 """Where a fit stands after a step: enough to report it, and to go on from it in another process."""
 
 from dataclasses import dataclass, field, fields
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -43,4 +43,5 @@ class State:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        return cls(**{name: array.copy() if array.ndim else array.item() for name, array in arrays.items()})
+        parts: dict[str, Any] = {name: array.copy() if array.ndim else array.item() for name, array in arrays.items()}
+        return cls(**parts)
