@@ -5,7 +5,6 @@ nulls and no defaults. An omitted field is `None` here, which keeps a document a
 """
 
 import json
-import math
 import sys
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -48,9 +47,10 @@ def number(value: object) -> int | float:
 
 def whole_number(value: object) -> int:
     """Clients turn 10 into 10.0 and back."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not (abs(value) < 2**63 and value % 1 == 0):
+    exact = number(value)
+    if not abs(exact) < 2**63 or exact % 1:
         raise PydanticCustomError("int_type", "Input should be an integer that fits an int64")
-    return math.floor(value)
+    return int(exact)
 
 
 def as_json(value: int | float) -> int | float | str:
@@ -63,7 +63,7 @@ def as_text(size: object) -> str:
 
 T = TypeVar("T")
 Omissible = Annotated[
-    T | None, GetPydanticSchema(get_pydantic_json_schema=lambda nullable, publish: publish(nullable["schema"]))
+    T | None, GetPydanticSchema(get_pydantic_json_schema=lambda nullable, publish: publish(nullable)["anyOf"][0])
 ]
 
 # Any constraint makes pydantic refuse lone surrogates, which have no UTF-8 form.
@@ -230,9 +230,11 @@ def parse_pipeline(document: object) -> Pipeline:
         return Pipeline.model_validate(document)
     except ValidationError as error:
         first, *others = error.errors(include_url=False, include_input=False)[:LISTED_FAULTS]
+        if first["type"].startswith("recursion"):
+            detail = "Loops are nested too deeply; the setting max_loop_depth gives the limit"
+            raise Error("too_large", detail, "/" + str(first["loc"][0])) from None
         also = "".join(f". At {place_of(fault)}: {fault['msg']}" for fault in others)
-        code: Any = "too_large" if first["type"] == "recursion_loop" else "invalid_pipeline"
-        raise Error(code, describe(first) + also, place_of(first)) from None
+        raise Error("invalid_pipeline", describe(first) + also, place_of(first)) from None
 
 
 def place_of(fault: ErrorDetails) -> str:
@@ -246,8 +248,6 @@ def describe(fault: ErrorDetails) -> str:
             return f"The field {fault['loc'][-1]!r} is required"
         case "model_type":
             return "Input should be a JSON object"
-        case "recursion_loop":
-            return "Loops are nested too deeply; the setting max_loop_depth gives the limit"
     return fault["msg"]
 
 

@@ -165,9 +165,8 @@ class Resolver:
             resolved = self.scatter(stage, tensor, text, inner, usage)
         elif kind == "scan":
             inner.add(symbol)
-            own = Usage()
-            value = self.expression(text, place / "expr", inner, own)
-            resolved = tree.Scan(tensor, index, reversed_variables(stage, index, place), value, own)
+            reverse, own = reversed_variables(stage, index, place), Usage()
+            resolved = tree.Scan(tensor, index, reverse, self.expression(text, place / "expr", inner, own), own)
             usage.include(own)
         else:
             resolved = tree.Map(tensor, index, self.expression(text, place / "expr", inner, usage))

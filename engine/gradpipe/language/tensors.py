@@ -62,7 +62,7 @@ def formal_index(rank: int) -> tuple[Var, ...]:
 
 def whole_array(context: Context, node: tree.Node, declared: tree.Declaration | None = None) -> Elements:
     """A whole-array expression, cast and broadcast as declared."""
-    dtype, broadcast = declared and declared.dtype, Broadcast(context)
+    dtype, broadcast = declared.dtype if declared else None, Broadcast(context)
     value = Evaluator.for_type(context, dtype, broadcast).result(node, dtype)
     if declared and declared.shape is not None:
         remedy = "reduce it, or change `shape`"
