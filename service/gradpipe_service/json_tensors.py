@@ -50,7 +50,7 @@ def convert(array: np.ndarray, dtype: str) -> np.ndarray:
         changed |= np.abs(array) >= 2.0**63
     if changed.any():
         position = int(changed.argmax())
-        raise ValueError(f"has {array.flat[position]} at flat position {position}, which is not a {dtype}")
+        raise ValueError(f"has {array.flat[position]} at flat position {position}, which {dtype} cannot hold")
     return converted
 
 
