@@ -1,0 +1,108 @@
+"""Arrays and results, to and from the bodies of requests and replies."""
+
+import base64
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import httpx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gradpipe import wire
+from gradpipe.errors import Error, pointer_to
+from gradpipe.ir.dtypes import DTYPES
+
+if TYPE_CHECKING:  # It imports SciPy, which most clients can do without.
+    from gradpipe.fitting import Job
+
+PLAIN_JOB_FIELDS = "id", "status", "step", "history_stride", "stop_reason", "warnings"
+SEND_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor on the service. It can stand for an array in any call there."""
+
+    ref: str
+
+
+Tensors = Mapping[str, ArrayLike | StoredTensor]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A request's body, which a retry can send again."""
+
+    file: list[memoryview]
+
+    def __iter__(self) -> Iterator[bytes]:
+        if sum(map(len, self.file)) <= SEND_BYTES:
+            yield b"".join(self.file)
+            return
+        for piece in self.file:
+            for start in range(0, len(piece), SEND_BYTES):
+                yield bytes(piece[start : start + SEND_BYTES])
+
+
+def binary_body(file: list[memoryview]) -> dict[str, Any]:
+    headers = {"Content-Type": wire.MEDIA_TYPE, "Content-Length": str(sum(map(len, file)))}
+    return {"content": Pieces(file), "headers": headers}
+
+
+def writable_body(reply: httpx.Response) -> bytearray:
+    """Results are views of it, so callers can change them as they can those of a run in process."""
+    body = bytearray()
+    for chunk in reply.iter_bytes():
+        body += chunk
+    return body
+
+
+def as_array(value: ArrayLike, pointer: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError as reason:
+        raise Error("invalid_request", f"This is not a tensor: {reason}", pointer) from None
+    if array.dtype.kind not in "biuf":
+        raise Error("invalid_request", f"A tensor holds bools, integers or floats, not {array.dtype}.", pointer)
+    return array
+
+
+def as_json(tensors: Tensors, *path: str) -> dict[str, Any]:
+    """For the routes that have no binary form."""
+
+    def encode(name: str, tensor: ArrayLike | StoredTensor) -> dict[str, Any]:
+        if isinstance(tensor, StoredTensor):
+            return {"ref": tensor.ref}
+        array = as_array(tensor, pointer_to(*path, name))
+        dtype = array.dtype.name if array.dtype.name in DTYPES else "float64"
+        return {
+            "dtype": dtype,
+            "shape": array.shape,
+            "base64": base64.b64encode(array.astype(dtype).tobytes()).decode(),
+        }
+
+    return {name: encode(name, tensor) for name, tensor in tensors.items()}
+
+
+def from_json(tensor: dict[str, Any]) -> np.ndarray:
+    if "base64" in tensor:
+        return np.frombuffer(bytearray(base64.b64decode(tensor["base64"])), tensor["dtype"]).reshape(tensor["shape"])
+    return np.array(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
+
+
+def read_job(reply: dict[str, Any]) -> "Job":
+    from gradpipe.fitting import Job
+
+    return Job(
+        **{name: reply[name] for name in PLAIN_JOB_FIELDS if name in reply},
+        loss=float(reply["loss"]) if "loss" in reply else None,
+        history=[float(loss) for loss in reply.get("history", [])],
+        solution={name: from_json(tensor) for name, tensor in reply.get("solution", {}).items()},
+        covariance=from_json(reply["covariance"]) if "covariance" in reply else None,
+        error=read_error(reply["error"]) if "error" in reply else None,
+    )
+
+
+def read_error(problem: dict[str, Any]) -> Error:
+    return Error(problem["code"], problem["detail"], problem.get("pointer"), problem.get("column"))

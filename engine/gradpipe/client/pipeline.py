@@ -1,0 +1,143 @@
+"""A pipeline that runs on a service, with the methods of one that runs in process."""
+
+import json
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import TypeAdapter
+from tqdm import tqdm
+
+from gradpipe import wire
+from gradpipe.client.bodies import StoredTensor, Tensors, as_array, as_json, binary_body, read_job, writable_body
+from gradpipe.client.connection import Connection
+from gradpipe.errors import pointer_to
+from gradpipe.ir.dtypes import FLOATS
+from gradpipe.language.models import Pipeline
+from gradpipe.results import Explanation, Result, Signature, TensorSpec
+
+if TYPE_CHECKING:  # They import SciPy, which most clients can do without.
+    from gradpipe.checking import CheckResult
+    from gradpipe.fitting import Job, Method
+
+
+class RemotePipeline:
+    """What `Client.compile` returns. Tensors travel as safetensors."""
+
+    def __init__(self, connection: Connection, pipeline: Pipeline, compiled: dict[str, Any]) -> None:
+        self.pipeline = pipeline
+        self.id: str = compiled["id"]
+        self.target: str = compiled["target"]
+        self.cached: bool = compiled["cached"]
+        ends = TypeAdapter(Signature).validate_python(compiled)
+        self.inputs: list[TensorSpec] = ends.inputs
+        self.outputs: list[TensorSpec] = ends.outputs
+        self.gradient_signature = TypeAdapter(Signature).validate_python(compiled["gradient_signature"])
+        self.wrt = [
+            spec.name
+            for spec, declared in zip(self.inputs, pipeline.inputs or [], strict=True)
+            if spec.dtype in FLOATS and declared.differentiable is not False
+        ]
+        self._connection = connection
+        self._path = f"/v1/pipelines/{self.id}"
+
+    def forward(self, inputs: Tensors, batch: Sequence[str] | None = None) -> Result:
+        return self._run("forward", {"inputs": inputs}, batch=batch)
+
+    def gradient(
+        self,
+        inputs: Tensors,
+        cotangents: Tensors | None = None,
+        wrt: Sequence[str] | None = None,
+        layout: Literal["summed", "per_output"] = "summed",
+        batch: Sequence[str] | None = None,
+    ) -> Result:
+        return self._run("gradient", {"inputs": inputs, "cotangents": cotangents}, wrt=wrt, layout=layout, batch=batch)
+
+    def jvp(self, inputs: Tensors, tangents: Tensors) -> Result:
+        return self._run("jvp", {"inputs": inputs, "tangents": tangents})
+
+    def hvp(
+        self, inputs: Tensors, tangents: Tensors, cotangents: Tensors | None = None, wrt: Sequence[str] | None = None
+    ) -> Result:
+        return self._run("hvp", {"inputs": inputs, "tangents": tangents, "cotangents": cotangents}, wrt=wrt)
+
+    def jacobian(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> Result:
+        return self._run("jacobian", {"inputs": inputs}, wrt=wrt)
+
+    def hessian(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> Result:
+        return self._run("hessian", {"inputs": inputs}, wrt=wrt)
+
+    def explain(self) -> Explanation:
+        return TypeAdapter(Explanation).validate_python(self._connection.json("GET", f"{self._path}/explain"))
+
+    def check(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> "CheckResult":
+        from gradpipe.checking import CheckResult
+
+        request = {"inputs": as_json(inputs, "inputs"), "wrt": wrt}
+        return TypeAdapter(CheckResult).validate_python(
+            self._connection.json("POST", f"{self._path}/check", json=request)
+        )
+
+    def minimize(
+        self,
+        inputs: Tensors,
+        wrt: Sequence[str] | None = None,
+        method: "Method" = "lbfgs",
+        bounds: Mapping[str, Tensors] | None = None,
+        max_steps: int | None = None,
+        tolerance: float | None = None,
+        learning_rate: float | None = None,
+        progress: bool = True,
+    ) -> "Job":
+        """Waits for the job, which stays on the service. Ctrl-C cancels it."""
+        request = {
+            "inputs": as_json(inputs, "inputs"),
+            "wrt": wrt,
+            "method": method,
+            "bounds": {name: as_json(ends, "bounds", name) for name, ends in (bounds or {}).items()},
+            "max_steps": max_steps,
+            "tolerance": tolerance,
+            "learning_rate": learning_rate,
+        }
+        once = {"Idempotency-Key": uuid.uuid4().hex}
+        started = self._connection.json("POST", f"{self._path}/minimize", json=request, headers=once)
+        path = f"/v1/jobs/{started['id']}"
+        try:
+            with tqdm(desc=method, total=max_steps, unit="step", disable=not progress) as bar:
+                return read_job(self._follow(path, bar))
+        except KeyboardInterrupt:
+            self._connection.json("POST", f"{path}/cancel")
+            raise
+
+    def _follow(self, path: str, bar: "tqdm[Any]") -> dict[str, Any]:
+        """The finished job. A stream may end before the job does, as when its replica restarts."""
+        while True:
+            with self._connection.request("GET", f"{path}/events") as events:
+                for line in events.iter_lines():
+                    if line.startswith("data:") and "loss" in (event := json.loads(line.removeprefix("data:"))):
+                        bar.set_postfix_str(f"loss={float(event['loss']):.6g}", refresh=False)
+                        bar.update(event["step"] - bar.n)
+            job: dict[str, Any] = self._connection.json("GET", path)
+            if job["status"] not in ("queued", "running"):
+                return job
+            time.sleep(1)
+
+    def _run(self, route: str, fields: Mapping[str, Tensors | None], **options: Sequence[str] | None) -> Result:
+        arrays, refs = {}, {}
+        for field, tensors in fields.items():
+            for name, tensor in (tensors or {}).items():
+                if isinstance(tensor, StoredTensor):
+                    refs[f"{field}/{name}"] = tensor.ref
+                else:
+                    arrays[f"{field}/{name}"] = as_array(tensor, pointer_to(field, name))
+        query = {option: value for option, value in options.items() if value}
+        body = binary_body(wire.encode(arrays, refs))
+        with self._connection.request("POST", f"{self._path}/{route}/binary", params=query, **body) as reply:
+            received, metadata = wire.decode(writable_body(reply))
+        result = Result({}, warnings=json.loads(metadata["warnings"]), seconds=float(metadata["seconds"]))
+        for key, array in received.items():
+            field, _, name = key.partition("/")
+            getattr(result, field)[name] = array
+        return result
