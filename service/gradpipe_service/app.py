@@ -9,13 +9,15 @@ from starlette.types import Lifespan
 
 from gradpipe_service import openapi, problems
 from gradpipe_service.gate import Gate
-from gradpipe_service.routes import ROUTERS
+from gradpipe_service.routes import ROUTERS, umbridge
 from gradpipe_service.service import Service
 
 
 def create_app(service: Service) -> FastAPI:
     app = _routes_only(lifespan=lambda _: service.running())
     app.state.service = service
+    if service.settings.umbridge_at_root:
+        app.include_router(umbridge.at_root)
     app.add_middleware(Gate, settings=service.settings)
     problems.install(app)
     return app

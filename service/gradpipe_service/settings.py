@@ -25,6 +25,7 @@ class Settings(EngineSettings):
         description="Holds pipelines, tensors and jobs.",
     )
     api_keys: Annotated[list[SecretStr], NoDecode] = Field([], description="Keys, separated by commas.")
+    umbridge_at_root: bool = Field(False, description="Also serve UM-Bridge at /, for its C++ client.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
 
     max_json_bytes: PositiveInt = Field(32 * MIB, description="A JSON body.")

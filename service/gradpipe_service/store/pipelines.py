@@ -29,6 +29,9 @@ class PipelineStore:
     def delete(self, id: str) -> None:
         self._blobs.delete(f"{FOLDER}/{self.get(id).id}")
 
+    def ids(self) -> list[str]:
+        return [blob.key.removeprefix(f"{FOLDER}/") for blob in self._blobs.list(FOLDER)]
+
     def page(self, cursor: str | None, limit: int) -> tuple[list[dict[str, Any]], str | None]:
         return read_page(self._blobs, FOLDER, self._summary, cursor, limit)
 

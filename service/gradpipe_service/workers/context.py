@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import gradpipe
 from gradpipe_service.settings import Settings
 from gradpipe_service.store import open_blobs
-from gradpipe_service.store.pipelines import StoredPipeline
+from gradpipe_service.store.pipelines import PipelineStore, StoredPipeline
 from gradpipe_service.store.tensors import TensorStore
 from gradpipe_service.workers.channel import Channel, Progress, TimeLimit
 
@@ -26,7 +26,9 @@ class Context:
 
     def __init__(self, settings: Settings, channel: Channel) -> None:
         self.settings = settings
-        self.tensors = TensorStore(open_blobs(settings))
+        blobs = open_blobs(settings)
+        self.pipelines = PipelineStore(blobs)
+        self.tensors = TensorStore(blobs)
         self.loaded: dict[str, CompiledPipeline] = {}
         self._channel = channel
 

@@ -1,0 +1,44 @@
+// A minimization, followed from its start to its end.
+
+import { Problem, events, get, post } from "./api.js";
+import { heading, hint, html, show } from "./dom.js";
+import { cards, curve } from "./plots.js";
+import { formatNumber, toNested } from "./tensors.js";
+
+const MAX_STEPS = 300;
+
+/** Shows the loss as it falls. The solution's button passes it to `adopt`. */
+export async function minimize(pipelinePath, inputs, adopt, signal) {
+  const started = await post(`${pipelinePath}/minimize`, { inputs, max_steps: MAX_STEPS }, signal);
+  const path = `v1/jobs/${started.id}`;
+  const cancel = () => post(`${path}/cancel`, {});
+  signal.addEventListener("abort", cancel);
+
+  const progress = html("figure", { class: "progress" });
+  const button = html("button", { onclick: cancel }, "Cancel");
+  const header = heading("Loss");
+  header.append(button);
+  show("job", header, progress);
+
+  const losses = new Map();
+  for await (const job of events(`${path}/events`, signal)) {
+    if (job.loss !== undefined) losses.set(job.step, Number(job.loss));
+    draw(progress, job, [...losses.keys()], [...losses.values()]);
+  }
+  signal.removeEventListener("abort", cancel);
+
+  const job = await get(`${path}?encoding=data`, signal);
+  button.remove();
+  if (job.error) throw new Problem(job.error);
+  draw(progress, job, [...losses.keys()], [...losses.values()]);
+  const solution = Object.entries(job.solution ?? {}).map(([name, tensor]) => [name, toNested(tensor)]);
+  const title = heading("Solution");
+  title.append(html("button", { onclick: () => adopt(Object.fromEntries(solution)) }, "Use as inputs"));
+  show("job", header, progress, hint(job.stop_reason), solution.length ? [title, cards(job.solution)] : null);
+}
+
+function draw(figure, { status, step, loss }, positions, values) {
+  const summary = loss === undefined ? status : `${status}: ${formatNumber(Number(loss))} at step ${step}`;
+  const logarithmic = values.every((value) => value > 0);
+  figure.replaceChildren(html("figcaption", {}, summary), curve(values, { positions, logarithmic, width: 680, height: 220 }));
+}

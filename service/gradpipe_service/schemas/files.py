@@ -1,0 +1,33 @@
+"""The query strings of the routes for tensor files."""
+
+from typing import Any
+
+from pydantic import field_validator
+
+from gradpipe.files import Format, Order
+from gradpipe.language.models import Dtype
+from gradpipe_service.schemas.base import Request
+from gradpipe_service.schemas.tensors import Shape
+
+
+class FileUpload(Request):
+    format: Format | None = None
+    """If omitted, the file's first bytes tell."""
+    dtype: Dtype | None = None
+    """What to convert the values to. If omitted: the file's own, and float64 for text."""
+    shape: Shape | None = None
+    """What to reshape the values to. Also accepted: `shape=2,3`, and `shape=` for a scalar."""
+    order: Order = "C"
+    """`F` if the first index runs fastest; `C` if omitted."""
+
+    @field_validator("shape", mode="before")
+    @classmethod
+    def _split_at_commas(cls, entries: Any) -> Any:
+        return [extent for entry in entries for extent in entry.strip("[]").split(",") if extent]
+
+
+class FileDownload(Request):
+    format: Format = "npy"
+    """`npy` if omitted."""
+    order: Order = "C"
+    """`F` for the first index to run fastest, in text or npy; `C` if omitted."""
