@@ -13,7 +13,6 @@ from gradpipe_service.payloads import Payload
 
 Model = TypeVar("Model", bound=BaseModel)
 FAULTS_LISTED = 5
-FAULTS_WORTH_LISTING = 10_000
 
 
 class UnparsableError(Error):
@@ -41,9 +40,6 @@ def validate(model: type[Model], value: Any) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as invalid:
-        if invalid.error_count() > FAULTS_WORTH_LISTING:
-            detail = f"The request has {invalid.error_count()} faults. Compare it with /openapi.json."
-            raise Error("invalid_request", detail) from None
         raise invalid_request(invalid.errors(include_url=False, include_input=False)) from None
 
 

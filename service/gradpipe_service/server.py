@@ -1,5 +1,6 @@
 """The service on uvicorn."""
 
+import gc
 import ipaddress
 import signal
 import socket
@@ -62,4 +63,5 @@ def serve(settings: Settings) -> None:
     # uvicorn raises a signal again once it has drained. With this handler, the exit is then a clean one.
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, server.handle_exit)
+    gc.freeze()  # A full collection stalls every request; now it skips the modules and the routes.
     server.run()

@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from gradpipe.errors import Code
 
+# Each unknown field is a fault, and pydantic would list a million of them.
+MOST_FIELDS = 100
+
 
 class Request(BaseModel):
     """Null counts as omitted. An unknown field is an error, since it is likely a misspelt one."""
@@ -17,6 +20,8 @@ class Request(BaseModel):
     def _drop_nulls(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             raise ValueError("it must be a JSON object")
+        if len(fields) > MOST_FIELDS:
+            raise ValueError(f"it has {len(fields)} fields, far more than are known")
         return {name: value for name, value in fields.items() if value is not None}
 
 

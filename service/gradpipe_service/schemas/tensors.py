@@ -8,6 +8,8 @@ from gradpipe.language.models import Dtype
 from gradpipe.wire import NUMPY_MAX_RANK
 from gradpipe_service.schemas.base import Page, Reply, Request
 
+MOST_TENSORS = 100_000
+
 Encoding = Literal["auto", "data", "base64"]
 Shape = Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=NUMPY_MAX_RANK, fail_fast=True)]
 # Checked when it becomes an array, which is many times quicker than checking each number here.
@@ -41,8 +43,15 @@ class Tensor(Request):
         return self
 
 
+def _not_too_many(tensors: Any) -> Any:
+    """Pydantic's own `max_length` applies only after it has built them all."""
+    if isinstance(tensors, dict) and len(tensors) > MOST_TENSORS:
+        raise ValueError(f"it names {len(tensors)} tensors, and a request may name {MOST_TENSORS}")
+    return tensors
+
+
 LooseTensor = Annotated[Tensor, BeforeValidator(lambda value: value if isinstance(value, dict) else {"data": value})]
-Tensors = Annotated[dict[str, LooseTensor], Field(fail_fast=True)]
+Tensors = Annotated[dict[str, LooseTensor], Field(fail_fast=True), BeforeValidator(_not_too_many)]
 
 
 class StoredTensor(Reply):
