@@ -1,12 +1,13 @@
 """The pipelines that the service knows."""
 
 import asyncio
+import json
 import time
 from dataclasses import dataclass
 
 from gradpipe_service import metrics
-from gradpipe_service.parsing import canonical_pipeline
-from gradpipe_service.payloads import Payload
+from gradpipe_service.parsing import parse_with_unique_keys
+from gradpipe_service.payloads import INLINE_BYTES, Payload
 from gradpipe_service.schemas.pipelines import Compiled, Target
 from gradpipe_service.store.pipelines import PipelineStore, StoredPipeline
 from gradpipe_service.tasks.pipelines import compile_pipeline
@@ -26,7 +27,7 @@ class Catalog:
     def __init__(self, store: PipelineStore, pool: Pool) -> None:
         self._store = store
         self._pool = pool
-        self._compiling: dict[tuple[str, Target], SharedCompile] = {}
+        self._compiling: dict[tuple[bytes, Target], SharedCompile] = {}
         self._recent: dict[str, StoredPipeline] = {}
         self._forget_at = 0.0
         self._parsing = asyncio.Lock()
@@ -34,7 +35,7 @@ class Catalog:
     async def compile(self, body: Payload, target: Target) -> Compiled:
         """Concurrent requests for one pipeline share a compile, which stops when the last of them leaves."""
         async with self._parsing:  # Each busy thread would take turns at the GIL from the event loop.
-            key = await asyncio.to_thread(canonical_pipeline, body), target
+            key = await asyncio.to_thread(_spelling, body), target
         if key not in self._compiling:
             self._compiling[key] = SharedCompile(asyncio.create_task(self._compile(body, target)))
         shared = self._compiling[key]
@@ -68,3 +69,10 @@ class Catalog:
         metrics.COMPILES.labels(str(reply.cached).lower()).inc()
         await asyncio.to_thread(self._store.save, stored)
         return reply
+
+
+def _spelling(body: Payload) -> bytes:
+    """The same for a pipeline however it is spaced and ordered, unless parsing it here would stall other requests."""
+    if len(body) > INLINE_BYTES:
+        return bytes(body)
+    return json.dumps(parse_with_unique_keys(body), sort_keys=True).encode()

@@ -54,7 +54,7 @@ def invalid_request(faults: Sequence[Mapping[str, Any]]) -> Error:
     return Error("invalid_request", detail, pointer_to(*faults[0]["loc"]))
 
 
-def canonical_pipeline(body: Payload) -> str:
-    """The same JSON, however it was spaced and ordered. A repeated key is an error."""
-    parse_json(body)
-    return json.dumps(with_unique_keys(json.loads(bytes(body), object_pairs_hook=Members)), sort_keys=True)
+def parse_with_unique_keys(body: Payload) -> Any:
+    """As `parse_json`, but a repeated key is an `invalid_pipeline`, where JSON would let the last one win."""
+    parse_json(body)  # The stricter of the two about what is JSON at all.
+    return with_unique_keys(json.loads(bytes(body), object_pairs_hook=Members))

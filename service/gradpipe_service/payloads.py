@@ -8,12 +8,15 @@ import mmap
 import os
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable
 from pickle import PickleBuffer
 from typing import IO, Any, Self, SupportsIndex
 
 INLINE_BYTES = 64 * 1024
+SLOW_TO_FREE_BYTES = 64 * 2**20
+UNMAP_SECONDS = 0.5
 
 
 class Segment(mmap.mmap):
@@ -28,7 +31,8 @@ class Segment(mmap.mmap):
             os.close(descriptor)
             raise
         segment.descriptor = descriptor
-        weakref.finalize(segment, os.close, descriptor)
+        close = os.close if len(segment) < SLOW_TO_FREE_BYTES else _close_aside
+        weakref.finalize(segment, close, descriptor).atexit = False
         return segment
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
@@ -81,6 +85,11 @@ def _anonymous_file() -> IO[bytes]:
     if sys.platform == "linux":
         return os.fdopen(os.memfd_create("gradpipe"), "r+b")
     return tempfile.TemporaryFile()
+
+
+def _close_aside(descriptor: int) -> None:
+    """Whoever lets go last frees the pages, about 0.1 s for each GiB. That must not be an event loop."""
+    threading.Timer(UNMAP_SECONDS, os.close, [descriptor]).start()
 
 
 def _as_received(buffer: Payload) -> Payload:

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 import gradpipe
 from gradpipe.language.identity import pipeline_id
 from gradpipe.language.models import parse_pipeline
-from gradpipe_service.parsing import parse_json
+from gradpipe_service.parsing import parse_with_unique_keys
 from gradpipe_service.payloads import Payload
 from gradpipe_service.schemas.pipelines import Compiled, Target
 from gradpipe_service.store.pipelines import StoredPipeline
@@ -22,7 +22,7 @@ def compile_pipeline(context: Context, body: Payload, target: Target) -> tuple[C
     from gradpipe.runtime.targets import resolve_target  # Imports numba, which only a worker may.
 
     started = time.perf_counter()
-    pipeline = parse_pipeline(parse_json(body))
+    pipeline = parse_pipeline(parse_with_unique_keys(body))
     id = pipeline_id(pipeline, resolve_target(target))
     was_loaded = id in context.loaded
     if not was_loaded:
