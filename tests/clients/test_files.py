@@ -50,12 +50,13 @@ def test_text_reads_like_the_clean_file(text):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("x,y\n1,2\n\n3\n", {}, "Line 4: it has 1 values separated by commas, but line 2 has 2"),
-        ("1 2\n3\n4 5 6\n", {"shape": [6]}, "Line 2: it has 1 values"),
+        ("x,y\n1,2\n\n3\n", {}, "Line 4: it has 1 value.s. separated by commas, but line 2 has 2"),
+        ("1 2\n3\n4 5 6\n", {"shape": [6]}, "Line 2: it has 1 value"),
         ("1,2,3\n4,,6\n", {}, "Line 2, column 2: the cell is empty"),
         ("1\t\t3\n4\t5\t\n", {}, "Line 1, column 2: the cell is empty"),
         ("1,two\n3,4\n", {}, "Line 1, column 2: 'two' is not a number"),
         ("one,2\n3,4\n", {}, "Line 1, column 1: 'one' is not a number"),
+        ("2024 results\n1,2\n", {}, "Line 1, column 2: 'results' .* title, start it with #"),
         ("n/a\n3\n", {}, "Line 1, column 1: 'n/a' is not a number"),
         ("(7)\n3\n", {}, r"Line 1, column 1: '\(7\)' is not a number"),
         ("1\n#DIV/0!\n3\n", {}, "Line 2, column 1: '#DIV/0!' is not a number"),
@@ -98,6 +99,11 @@ def test_one_row_or_column_is_a_vector_and_large_integers_stay_exact():
 def test_every_tensor_survives_a_file(array, format, order):
     again = read_tensor(write_tensor(array, format, order), None, array.dtype.name, array.shape, order)
     np.testing.assert_array_equal(again, array, strict=True)
+
+
+def test_a_float32_survives_being_read_as_a_double():
+    awkward = np.array([0x15AE43FD], "uint32").view("float32")
+    assert read_tensor(write_tensor(awkward, "csv"), dtype="float32") == awkward
 
 
 def test_files_of_numpy_and_safetensors_are_read():

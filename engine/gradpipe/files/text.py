@@ -53,11 +53,18 @@ def write(values: np.ndarray, separator: str) -> bytes:
     width = values.shape[-1] if values.ndim > 1 else 1
     file = io.BytesIO()
     for start in range(0, values.size, CELLS_AT_ONCE):
-        piece = values.flat[start : start + CELLS_AT_ONCE]
-        cells = (piece.view(np.uint8) if values.dtype == bool else piece).astype(str).tolist()
+        cells = _spell(values.flat[start : start + CELLS_AT_ONCE])
         ends = np.where(np.arange(start + 1, start + 1 + len(cells)) % width, separator, "\n").tolist()
         file.write("".join(chain.from_iterable(zip(cells, ends, strict=True))).encode())
     return file.getvalue()
+
+
+def _spell(values: np.ndarray) -> list[str]:
+    cells: list[str] = (values.view(np.uint8) if values.dtype == bool else values).astype(str).tolist()
+    if values.dtype == np.float32:  # Most readers go through a double, and so round 7.038531e-26 to its neighbour.
+        for position in np.flatnonzero(np.array(list(map(float, cells)), np.float32) != values):
+            cells[position] = f"{values[position]:.9g}"
+    return cells
 
 
 def _read_table(file: memoryview, dtype: str | None, wrapped: bool) -> np.ndarray:
@@ -82,7 +89,7 @@ def _read_table(file: memoryview, dtype: str | None, wrapped: bool) -> np.ndarra
         if len(cells) != width:
             if wrapped and separator is None and len(cells) < width and next(rows, None) is None:
                 return numbers.finish()
-            count = f"{len(cells)} values separated by {SEPARATOR_NAMES[separator]}"
+            count = f"{len(cells)} value(s) separated by {SEPARATOR_NAMES[separator]}"
             raise _fault(line, f"it has {count}, but line {first[0]} has {width}. Give every row the same number")
     values = numbers.finish()
     return values if width in (1, values.size) else values.reshape(-1, width)
@@ -167,7 +174,8 @@ class Numbers:
         try:
             value = float(spelling)
         except ValueError:
-            raise _fault(line, f"{cell!r:.40} is not a number like -1.5e3 or nan", column) from None
+            remedy = "" if self._values else ". If this line is a title, start it with #"
+            raise _fault(line, f"{cell!r:.40} is not a number like -1.5e3 or nan{remedy}", column) from None
         if self._range is None:
             return value
         if math.isfinite(value) and abs(value) <= 2**64:
