@@ -10,7 +10,7 @@ import { minimize } from "./job.js";
 import { cards } from "./plots.js";
 import { snippets } from "./snippets.js";
 import { locate, locateSyntaxError } from "./source.js";
-import { formatNumber, isFloat, toNested } from "./tensors.js";
+import { formatNumber, fromNested, isFloat, toNested } from "./tensors.js";
 
 const editor = new Editor(byId("editor"));
 const inputs = new Inputs(report);
@@ -76,13 +76,15 @@ async function compile(signal) {
   declareInputs();
   byId("status").textContent = "Compiling…";
   const compiled = await post("v1/pipelines", source, signal);
-  const differentiable = compiled.inputs.some((spec, i) => isFloat(spec) && pipeline.inputs[i].differentiable !== false);
+  const differentiable = compiled.inputs.some(
+    (spec, i) => isFloat(spec) && pipeline.inputs[i].differentiable !== false,
+  );
   return { ...compiled, source, differentiable, path: `v1/pipelines/${compiled.id}` };
 }
 
 /** Runs the gradient of the first float output, summed if it is not a scalar; or just the pipeline, if it has none. */
 async function run(signal) {
-  const { id, path, source, outputs, differentiable, target } = await compile(signal);
+  const { id, path, source, inputs: specs, outputs, differentiable, target } = await compile(signal);
   byId("status").textContent = "Running…";
   const request = { inputs: inputs.read() };
   const call = (route) => post(`${path}/${route}`, { ...request, encoding: "data" }, signal);
@@ -93,6 +95,7 @@ async function run(signal) {
   }
   const route = loss ? "gradient" : "forward";
   const result = await call(route);
+  const lists = specs.filter(({ name }) => Array.isArray(request.inputs[name]));
   show(
     "results",
     result.warnings.map((warning) => html("p", { class: "warning" }, warning)),
@@ -100,6 +103,8 @@ async function run(signal) {
     cards(result.outputs),
     loss ? heading("Gradients", `of ${loss.shape.length ? `sum(${loss.name})` : loss.name}`) : null,
     loss ? cards(result.gradients, (name) => `∂${name}`) : null,
+    lists.length ? heading("Inputs") : null,
+    cards(Object.fromEntries(lists.map(({ name, dtype }) => [name, fromNested(request.inputs[name], dtype)]))),
   );
   show("call", snippets({ source, id, route, request }));
   await explain(path, outputs, signal);
@@ -108,9 +113,18 @@ async function run(signal) {
 
 async function explain(path, outputs, signal) {
   const { graph, adjoint, kernels } = await get(`${path}/explain`, signal);
-  show("graph", stageGraph(graph, outputs.map(({ name }) => name)));
+  show(
+    "graph",
+    stageGraph(
+      graph,
+      outputs.map(({ name }) => name),
+    ),
+  );
   show("adjoint", heading("Adjoint", "the gradient, as derived"), html("pre", {}, adjoint));
-  show("kernels", kernels.map(({ name, stages, code }) => [heading(name, stages.join(", ")), html("pre", {}, code)]));
+  show(
+    "kernels",
+    kernels.map(({ name, stages, code }) => [heading(name, stages.join(", ")), html("pre", {}, code)]),
+  );
 }
 
 async function fit(signal) {
@@ -140,7 +154,10 @@ function start() {
   attempt(run);
 }
 
-show("example", [...EXAMPLES].map(([value, { title }]) => html("option", { value }, title)));
+show(
+  "example",
+  [...EXAMPLES].map(([value, { title }]) => html("option", { value }, title)),
+);
 for (const tab of tabs) tab.onclick = () => openTab(tab.getAttribute("aria-controls"));
 byId("example").onchange = () => attempt(loadExample);
 byId("editor").oninput = declareInputs;

@@ -33,7 +33,7 @@ function wave() {
     speed: matrix(48, 48, (y, x) => (Math.hypot(y - 24, x - 24) < 8 ? 0.4 : 0.55)),
     pulse: vector(90, (t) => ricker((Math.PI * (t / 16 - 1.2)) ** 2)),
     sources: [[24, 7]],
-    receivers: [[24, 38]],
+    receivers: [[14, 32]],
     recorded: Array(90).fill([[0]]),
   };
 }

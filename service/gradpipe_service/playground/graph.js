@@ -2,48 +2,77 @@
 
 import { svg } from "./dom.js";
 
-const [NODE_HEIGHT, ROW_HEIGHT, GAP, LETTER_WIDTH] = [40, 84, 22, 8];
+const [NODE_HEIGHT, ROW_HEIGHT, GAP, LETTER_WIDTH] = [40, 92, 24, 8];
 
-function arrange(graph) {
+function rankedNodes(graph) {
   const nodes = new Map();
   for (const { name, kind, reads } of graph) {
     const sources = reads.map((source) => nodes.get(source)).filter(Boolean);
     const row = Math.max(-1, ...sources.map((source) => source.row)) + 1;
-    const node = { name, kind, sources, row, readers: [], width: Math.max(name.length, 6) * LETTER_WIDTH + 24 };
+    const node = { name, kind, sources, row, readers: [], width: Math.max(name.length, 8) * LETTER_WIDTH + 24 };
     for (const source of sources) source.readers.push(node);
     nodes.set(name, node);
   }
-  const rows = [];
   for (const node of nodes.values()) {
     if (!node.sources.length && node.readers.length) node.row = Math.min(...node.readers.map(({ row }) => row)) - 1;
-    (rows[node.row] ??= []).push(node);
   }
-  const widthOf = (row) => row.reduce((total, node) => total + node.width + GAP, GAP);
-  const width = Math.max(...rows.map(widthOf)) + 4 * GAP;
-  rows.forEach((row, number) => {
-    let left = (width - widthOf(row)) / 2 + GAP;
-    for (const node of row) {
-      Object.assign(node, { x: left + node.width / 2, y: number * ROW_HEIGHT + GAP });
-      left += node.width + GAP;
-    }
-  });
-  return { nodes: [...nodes.values()], width, height: rows.length * ROW_HEIGHT };
+  return [...nodes.values()];
 }
 
-function edge(from, to) {
-  const [top, bottom] = [from.y + NODE_HEIGHT, to.y];
-  // One that skips rows bows outwards, to pass beside them.
-  const bow = to.row - from.row > 1 ? (from.x < to.x ? -1 : 1) * (to.width + GAP) : 0;
-  const middle = (top + bottom) / 2;
-  return svg("path", { d: `M${from.x} ${top}C${from.x + bow} ${middle} ${to.x + bow} ${middle} ${to.x} ${bottom}` });
+/** Edges between neighbouring rows. A longer one passes through waypoints, so that it never runs behind a stage. */
+function route(nodes) {
+  const [waypoints, edges] = [[], []];
+  for (const node of nodes) {
+    const trail = [node];
+    for (const reader of node.readers) {
+      while (node.row + trail.length < reader.row) {
+        waypoints.push({ row: node.row + trail.length, width: 0 });
+        edges.push([trail.at(-1), waypoints.at(-1)]);
+        trail.push(waypoints.at(-1));
+      }
+      edges.push([trail[reader.row - node.row - 1], reader]);
+    }
+  }
+  return { waypoints, edges };
+}
+
+/** Centres each row on 0, and sorts it by the mean place of its neighbours, up and down, to undo crossings. */
+function place(nodes, edges) {
+  const rows = [];
+  const neighbours = new Map(nodes.map((node) => [node, []]));
+  for (const node of nodes) (rows[node.row] ??= []).push(node);
+  for (const [from, to] of edges) {
+    neighbours.get(from).push(to);
+    neighbours.get(to).push(from);
+  }
+  const spread = (row) => {
+    let left = -row.reduce((total, node) => total + node.width + GAP, -GAP) / 2;
+    for (const node of row) {
+      Object.assign(node, { x: left + node.width / 2, y: node.row * ROW_HEIGHT + GAP });
+      left += node.width + GAP;
+    }
+  };
+  const pull = (node) => neighbours.get(node).reduce((mean, { x }, _, all) => mean + x / all.length, 0);
+  rows.forEach(spread);
+  for (const row of [...rows, ...rows.toReversed(), ...rows]) spread(row.sort((a, b) => pull(a) - pull(b)));
+  return { width: 2 * Math.max(...nodes.map(({ x, width }) => x + width / 2 + GAP)), height: rows.length * ROW_HEIGHT };
+}
+
+function edge([from, to]) {
+  const top = from.y + NODE_HEIGHT;
+  const middle = (top + to.y) / 2;
+  const through = to.width ? "" : `v${NODE_HEIGHT}`;
+  return svg("path", { d: `M${from.x} ${top}C${from.x} ${middle} ${to.x} ${middle} ${to.x} ${to.y}${through}` });
 }
 
 export function stageGraph(graph, outputs) {
-  const { nodes, width, height } = arrange(graph);
+  const nodes = rankedNodes(graph);
+  const { waypoints, edges } = route(nodes);
+  const { width, height } = place([...nodes, ...waypoints], edges);
   return svg(
     "svg",
-    { class: "graph", viewBox: `0 0 ${width} ${height}`, width, role: "img" },
-    nodes.map((node) => node.sources.map((source) => edge(source, node))),
+    { class: "graph", viewBox: `${-width / 2} 0 ${width} ${height}`, width, role: "img" },
+    edges.map(edge),
     nodes.map(({ name, kind, x, y, width }) =>
       svg(
         "g",

@@ -24,7 +24,10 @@ export class Inputs {
   /** `specs` is the pipeline's `inputs`. */
   declare(specs) {
     this.#fields.clear();
-    show("inputs", specs.map((spec) => this.#row(spec)));
+    show(
+      "inputs",
+      specs.map((spec) => this.#row(spec)),
+    );
   }
 
   /** The values by name. An empty field is left out, for the input's default. */

@@ -40,5 +40,8 @@ export async function minimize(pipelinePath, inputs, adopt, signal) {
 function draw(figure, { status, step, loss }, positions, values) {
   const summary = loss === undefined ? status : `${status}: ${formatNumber(Number(loss))} at step ${step}`;
   const logarithmic = values.every((value) => value > 0);
-  figure.replaceChildren(html("figcaption", {}, summary), curve(values, { positions, logarithmic, width: 680, height: 220 }));
+  figure.replaceChildren(
+    html("figcaption", {}, summary),
+    curve(values, { positions, logarithmic, width: 680, height: 220 }),
+  );
 }

@@ -3,8 +3,20 @@
 import { html, svg } from "./dom.js";
 import { describe, formatNumber } from "./tensors.js";
 
-const SEQUENTIAL = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
-const DIVERGING = [[33, 102, 172], [146, 197, 222], [247, 247, 247], [244, 165, 130], [178, 24, 43]];
+const SEQUENTIAL = [
+  [68, 1, 84],
+  [59, 82, 139],
+  [33, 145, 140],
+  [94, 201, 98],
+  [253, 231, 37],
+];
+const DIVERGING = [
+  [33, 102, 172],
+  [146, 197, 222],
+  [247, 247, 247],
+  [244, 165, 130],
+  [178, 24, 43],
+];
 const MISSING = [128, 128, 128];
 const MOST_NUMBERS = 2000;
 const FEW = 8;
@@ -13,8 +25,14 @@ const FEW = 8;
 export function card(name, tensor) {
   const values = tensor.data.map(Number);
   const { shape } = tensor;
-  const caption = html("figcaption", {}, html("span", { class: "name" }, name), html("span", { class: "type" }, describe(tensor)));
-  if (!shape.length) return html("figure", { class: "scalar" }, caption, html("output", {}, formatNumber(values[0], 7)));
+  const caption = html(
+    "figcaption",
+    {},
+    html("span", { class: "name" }, name),
+    html("span", { class: "type" }, describe(tensor)),
+  );
+  if (!shape.length)
+    return html("figure", { class: "scalar" }, caption, html("output", {}, formatNumber(values[0], 7)));
   if (values.length <= FEW) return html("figure", {}, caption, numbers(values, shape));
 
   const extents = shape.filter((extent) => extent > 1);
@@ -30,14 +48,24 @@ export function card(name, tensor) {
 }
 
 export const cards = (tensors, label = (name) => name) =>
-  html("div", { class: "cards" }, Object.entries(tensors).map(([name, tensor]) => card(label(name), tensor)));
+  html(
+    "div",
+    { class: "cards" },
+    Object.entries(tensors).map(([name, tensor]) => card(label(name), tensor)),
+  );
 
 function numbers(values, shape) {
   const width = shape.length > 1 ? shape.at(-1) : 4;
   const shown = values.slice(0, MOST_NUMBERS);
   const rows = [];
   for (let start = 0; start < shown.length; start += width) {
-    rows.push(html("tr", {}, shown.slice(start, start + width).map((value) => html("td", {}, formatNumber(value)))));
+    rows.push(
+      html(
+        "tr",
+        {},
+        shown.slice(start, start + width).map((value) => html("td", {}, formatNumber(value))),
+      ),
+    );
   }
   const rest = values.length - shown.length;
   return html("div", { class: "numbers" }, html("table", {}, rows), rest ? `and ${rest} more` : null);
@@ -58,7 +86,10 @@ function ticks(low, high, count, smallest = 0) {
 }
 
 /** `values` against `positions`, or against their indices. */
-export function curve(values, { positions = values.map((_, i) => i), logarithmic = false, width = 340, height = 190 } = {}) {
+export function curve(
+  values,
+  { positions = values.map((_, i) => i), logarithmic = false, width = 320, height = 170 } = {},
+) {
   const [left, right, top, bottom] = [50, width - 12, 10, height - 22];
   const heights = logarithmic ? values.map(Math.log10) : values;
   let [low, high] = range(heights);
@@ -75,7 +106,11 @@ export function curve(values, { positions = values.map((_, i) => i), logarithmic
     { class: "curve", viewBox: `0 0 ${width} ${height}`, role: "img" },
     ticks(low, high, 5, logarithmic ? 1 : 0).map((tick) => [
       svg("line", { x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, formatNumber(logarithmic ? 10 ** tick : tick, 4)),
+      svg(
+        "text",
+        { x: left - 6, y: y(tick) + 4, "text-anchor": "end" },
+        formatNumber(logarithmic ? 10 ** tick : tick, 4),
+      ),
     ]),
     ticks(0, last, 6, 1).map((tick) => svg("text", { x: x(tick), y: height - 5, "text-anchor": "middle" }, tick)),
     svg("path", { d: path.join("") }),
@@ -108,7 +143,11 @@ function heatMaps(values, extents) {
 
   const slice = (number) => {
     const part = values.slice(number * rows * columns, (number + 1) * rows * columns);
-    const canvas = paint(part.map((value) => (value - low) / (high - low || 1)), columns, palette);
+    const canvas = paint(
+      part.map((value) => (value - low) / (high - low || 1)),
+      columns,
+      palette,
+    );
     canvas.style.aspectRatio = Math.min(Math.max(columns / rows, 1), 4);
     canvas.onpointerleave = () => (reading.value = "");
     canvas.onpointermove = ({ offsetX, offsetY }) => {
@@ -119,7 +158,11 @@ function heatMaps(values, extents) {
     return canvas;
   };
 
-  const scale = paint(Array.from({ length: 64 }, (_, i) => i / 63), 64, palette);
+  const scale = paint(
+    Array.from({ length: 64 }, (_, i) => i / 63),
+    64,
+    palette,
+  );
   const legend = html("div", { class: "legend" }, formatNumber(low, 3), scale, formatNumber(high, 3), reading);
   const view = html("div", { class: "heat-map" }, slice(0), legend);
   const slices = values.length / (rows * columns);

@@ -7,9 +7,16 @@ export function toNested({ shape, data }) {
   return Array.from({ length }, (_, i) => toNested({ shape: rest, data: data.slice(i * stride, (i + 1) * stride) }));
 }
 
+export function fromNested(value, dtype) {
+  const shape = [];
+  for (let level = value; Array.isArray(level); level = level[0]) shape.push(level.length);
+  return { dtype, shape, data: value.flat(Infinity) };
+}
+
 export const isFloat = ({ dtype }) => dtype.startsWith("float");
 
-export const describe = ({ dtype = "float32", shape = [] }) => (shape.length ? `${dtype} [${shape.join(", ")}]` : dtype);
+export const describe = ({ dtype = "float32", shape = [] }) =>
+  shape.length ? `${dtype} [${shape.join(", ")}]` : dtype;
 
 export function formatNumber(value, digits = 6) {
   if (!Number.isFinite(value) || (Number.isInteger(value) && Math.abs(value) < 1e7)) return String(value);
