@@ -58,13 +58,17 @@ class CheckResult:
 def check(compiled: Compiled, inputs: Mapping[str, Any], wrt: Sequence[str] | None = None) -> CheckResult:
     names = varied_inputs(compiled, wrt)
     arrays = {n: a.astype(np.float64) if a.dtype == np.float32 else a for n, a in compiled.bind(inputs).items()}
-    wide = gradpipe.compile(widened(compiled.pipeline.document()), compiled.target, settings=compiled.settings)
+    document = widened(compiled.pipeline.document())
+    wide = gradpipe.compile(document, compiled.target, settings=compiled.settings)
     outputs = {name: array for name, array in wide.forward(arrays).outputs.items() if array.dtype.kind == "f"}
     if not outputs:
         raise Error("invalid_request", "there is no derivative to check: the pipeline has no float output")
 
     random = np.random.default_rng(0)
-    weights = {name: np.where(np.isfinite(y), _random_like(y, random), 0) for name, y in outputs.items()}
+    alone = sum(y.size for y in outputs.values()) == 1  # then report its true slopes
+    weights = {
+        name: np.where(np.isfinite(y), 1.0 if alone else _random_like(y, random), 0) for name, y in outputs.items()
+    }
     point = Point(wide, arrays, weights, names)
     points = [point, *(point.nudged(nudge, random) for nudge in NUDGES)]
     reports = {name: _check_input(points, name, random) for name in names}
@@ -77,7 +81,10 @@ def check(compiled: Compiled, inputs: Mapping[str, Any], wrt: Sequence[str] | No
         if report.unresolved
     ]
     nothing_finite = bool(broken) and not any(weight.any() for weight in weights.values())
-    return CheckResult(all(r.passed for r in reports.values()) and not nothing_finite, reports, warnings=warnings)
+    agreed = all(report.passed for report in reports.values())
+    if not agreed and re.search(r"\bstop_gradient\s*\(", str(document)):
+        warnings.append("finite differences see through stop_gradient, which may be the cause of the disagreement")
+    return CheckResult(agreed and not nothing_finite, reports, warnings=warnings)
 
 
 def widened(document: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from gradpipe.errors import Error, pointer_to
 from gradpipe.language.models import Pipeline
@@ -14,7 +14,7 @@ class Compiled(Protocol):
     @property
     def pipeline(self) -> Pipeline: ...
     @property
-    def target(self) -> Literal["cpu", "cuda"]: ...
+    def target(self) -> str: ...
     @property
     def settings(self) -> EngineSettings: ...
     @property

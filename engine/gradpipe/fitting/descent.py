@@ -45,7 +45,8 @@ class Descent:
     def sizes(self) -> Vector:
         """The unknowns' magnitudes, kept above 0."""
         size = np.abs(self.state.point)
-        return size + self.objective.epsilon**0.5 * float(size.max(initial=0) or 1)
+        floor: float = self.objective.epsilon**0.5 * (size.max(initial=0) or 1)
+        return size + floor
 
     def at_minimum(self) -> bool:
         """Whether going straight downhill would gain no more than the tolerance, or than rounding hides.
