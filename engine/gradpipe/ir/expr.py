@@ -39,6 +39,7 @@ class Tensor:
     """A dense row-major array.
 
     `shape` may mention sizes and load scalars that are written before the tensor is, but no loop's variable.
+    A negative extent counts as 0.
     `stage` is the user's stage or input that it comes from. No name ever reaches generated code.
     """
 
@@ -46,10 +47,15 @@ class Tensor:
     dtype: str
     shape: tuple["Expr", ...] = ()
     stage: str = ""
+    is_derivative: bool = False
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> "Expr":
         return build.load(self, index if isinstance(index, tuple) else (index,))
+
+    def derivative(self) -> "Tensor":
+        """A new tensor for this one's tangent or adjoint."""
+        return Tensor(f"d_{self.name}", self.dtype, self.shape, self.stage, is_derivative=True)
 
     def __repr__(self) -> str:
         return self.name

@@ -130,7 +130,8 @@ class Printer:
         text = f"{self.name(loop.var)} in {f'reversed({values})' if loop.reverse else values}:"
         if isinstance(loop, Loop):
             return f"loop {text}" + (f"  # counted in {self.name(loop.count)}" if loop.count else "")
-        return f"for {text}" + "  # threads" * loop.threaded + f"  # {loop.lanes} lanes" * (loop.lanes > 1)
+        vector = f"  # {loop.vectors} x {loop.lanes} lanes" if loop.vectors else f"  # {loop.lanes} masked lanes"
+        return f"for {text}" + "  # threads" * loop.threaded + vector * (loop.lanes > 1)
 
 
 def show_expr(node: Expr) -> str:

@@ -15,6 +15,8 @@ from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
 
 Block = tuple["Statement", ...]
 
+THREADS = Var("threads", (1, 4096))  # bound by the caller in every program
+
 
 @dataclass(frozen=True, eq=False)
 class Statement:
@@ -97,8 +99,8 @@ class If(Statement):
 class For(Statement):
     """`for var in range(start, stop)`, or the same values downwards. Each iteration has its own `locals`.
 
-    The scheduler sets `lanes` (that many iterations run as one vector) and `threaded` (each iteration runs
-    on a thread of its own).
+    The scheduler sets the rest. With `lanes`, that many iterations run as one vector: `vectors` of those at a time
+    while enough are left, and then one at a time under a mask. If `threaded`, each iteration has its own thread.
     """
 
     var: Var
@@ -108,6 +110,7 @@ class For(Statement):
     locals: tuple[Tensor, ...] = ()
     reverse: bool = False
     lanes: int = 1
+    vectors: int = 0
     threaded: bool = False
 
     def expressions(self) -> tuple[Expr, ...]:

@@ -1,0 +1,1 @@
+"""Derivatives, from IR to IR: `linearize` gives tangents, and `transpose` runs them backwards."""

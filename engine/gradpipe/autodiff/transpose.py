@@ -1,0 +1,191 @@
+"""Reverse mode: the tangent statements of a linearized block, run backwards.
+
+A load of a tangent becomes an accumulation into its adjoint, and a store a load. No subscript is inverted,
+so this is right for every one: diagonals, gathers and boundaries alike. The adjoint of a tangent tensor
+takes over that tensor, since the tangents themselves are gone.
+"""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, replace
+
+from gradpipe.autodiff.tape import Step, reverse_loop
+from gradpipe.ir import build
+from gradpipe.ir.analysis import certain
+from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, Var, nodes
+from gradpipe.ir.loops import count_first
+from gradpipe.ir.rewrite import map_statements, rename, sliced, with_body, with_fresh_locals
+from gradpipe.ir.statements import (
+    Block,
+    Carry,
+    Check,
+    For,
+    If,
+    Loop,
+    Statement,
+    Store,
+    copy,
+    fill,
+    guarded,
+    reads,
+    writes,
+)
+
+PARALLEL_TAPES = 256  # a loop inside a `For` may have a tape in every lane of every thread
+
+
+@dataclass(frozen=True)
+class Passes:
+    """What a block becomes, and the tensors that this adds to the scope around it."""
+
+    forward: Block = ()
+    backward: Block = ()
+    added: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Transposer:
+    linear: Set[Tensor]
+    tape_bytes: int
+    enclosing: frozenset[Var] = frozenset()
+
+    def block(self, block: Block) -> Passes:
+        parts = [self.statement(statement) for statement in block]
+        return Passes(
+            tuple(statement for part in parts for statement in part.forward),
+            tuple(statement for part in reversed(parts) for statement in part.backward),
+            tuple(tensor for part in parts for tensor in part.added),
+        )
+
+    def statement(self, statement: Statement) -> Passes:
+        if statement.writes.isdisjoint(self.linear):
+            return Passes(self.primal([statement]))
+        match statement:
+            case Store(tensor, index, value):
+                backward, _ = self.spread({value: tensor[index]}, set())
+                return Passes(backward=backward)
+            case If(condition, body):
+                inner = self.block(body)
+                return Passes(guarded(condition, *inner.forward), guarded(condition, *inner.backward), inner.added)
+            case For():
+                return Passes(self.primal([statement]), self.reverse_for(statement))
+            case Loop(condition=None):
+                return self.reverse_counted(statement)
+            case Loop():
+                counting, counted = count_first(statement)
+                inner = self.reverse_counted(counted)
+                added = tuple(writes(counting) - statement.writes)
+                return Passes(counting + inner.forward, inner.backward, added + inner.added)
+        raise AssertionError(type(statement).__name__)
+
+    def primal(self, block: Iterable[Statement]) -> Block:
+        def drop_tangents(statement: Statement) -> Block:
+            if isinstance(statement, Loop):
+                carries = tuple(carry for carry in statement.carries if carry.state not in self.linear)
+                return (replace(statement, carries=carries),)
+            return () if isinstance(statement, Store) and statement.tensor in self.linear else (statement,)
+
+        return map_statements(block, drop_tangents)
+
+    def zeroed(self, tensors: Iterable[Tensor]) -> Block:
+        return tuple(statement for tensor in tensors if tensor in self.linear for statement in fill(tensor, 0))
+
+    def reverse_for(self, loop: For) -> Block:
+        """Each iteration computes again the locals that its adjoint reads."""
+        budget = self.tape_bytes if self.enclosing else self.tape_bytes // PARALLEL_TAPES
+        inner = Transposer(self.linear, budget, self.enclosing | {loop.var}).block(loop.body)
+        owned = (*loop.locals, *inner.added)
+        backward = self.zeroed(loop.locals) + inner.backward
+        again = sliced(only_writing(inner.forward, set(owned)), reads(backward))
+        # A scan: later iterations read what earlier ones wrote, so their adjoints must come first.
+        dependent = not (loop.reads & loop.writes).isdisjoint(self.linear)
+        flipped = replace(loop, locals=owned, reverse=loop.reverse != dependent)
+        return with_fresh_locals(with_body(flipped, again + backward))
+
+    def reverse_counted(self, loop: Loop) -> Passes:
+        """The adjoint of the next state is carried into a step, and the adjoint of its own state out of it."""
+        inner = replace(self, enclosing=self.enclosing | {loop.var}).block(loop.body)
+        carried = [carry for carry in loop.carries if carry.state in self.linear]
+        earlier = {carry.state: replace(carry.state, name=f"{carry.state.name}_before") for carry in carried}
+        nexts = {carry.next for carry in carried}
+        backward = (
+            *(statement for carry in carried for statement in copy(carry.next, carry.state)),
+            *self.zeroed(local for local in loop.locals if local not in nexts),
+            *rename(self.zeroed(earlier) + inner.backward, earlier),
+        )
+        step = Step(
+            replace(
+                loop,
+                body=inner.forward,
+                locals=(*(local for local in loop.locals if local not in self.linear), *inner.added),
+                carries=tuple(carry for carry in loop.carries if carry not in carried),
+            ),
+            backward,
+            (*(local for local in loop.locals if local in self.linear), *earlier.values()),
+            tuple(Carry(state, before) for state, before in earlier.items()),
+        )
+        return Passes(*reverse_loop(step, self.tape_bytes, self.enclosing))
+
+    def is_linear(self, node: Expr) -> bool:
+        return not node.tensors.isdisjoint(self.linear)
+
+    def spread(self, seeds: Mapping[Expr, Expr], outside: Set[Expr]) -> tuple[Block, dict[Expr, Expr]]:
+        """Send cotangents down a linear expression to its loads.
+
+        A side of a `Select` becomes an `If`, never a product with a mask. The cotangents of nodes that are
+        evaluated `outside` this branch anyway are handed back, so that each node is spread once.
+        """
+        pending = {node: cotangent for node, cotangent in seeds.items() if self.is_linear(node)}
+        here = certain(*pending)
+        checks: list[Statement] = []
+        block: list[Statement] = []
+
+        def send(node: Expr, cotangent: Expr) -> None:
+            if self.is_linear(node):
+                pending[node] = pending[node] + cotangent if node in pending else cotangent
+
+        for node in reversed(list(nodes(*pending))):
+            if node in outside or node not in pending:
+                continue
+            cotangent = pending.pop(node)
+            match node:
+                case Load(tensor, index):
+                    block.append(Store(tensor, index, cotangent, "add"))
+                case Apply("add" | "sub" as op, (left, right)):
+                    send(left, cotangent)
+                    send(right, cotangent if op == "add" else -cotangent)
+                case Apply("neg", (operand,)):
+                    send(operand, -cotangent)
+                case Apply("cast", (operand,)):
+                    send(operand, build.cast(cotangent, operand.dtype))
+                case Apply("mul" | "chain", (left, right)):
+                    factor, operand = (right, left) if self.is_linear(left) else (left, right)
+                    send(operand, build.apply("chain", factor, cotangent))
+                case Require(ok, value):
+                    checks.append(Check(ok, node.fault, node.details))
+                    send(value, cotangent)
+                case Select(condition, then, otherwise):
+                    for taken, side in ((condition, then), (~condition, otherwise)):
+                        inner, returned = self.spread({side: cotangent}, here | outside)
+                        block += guarded(taken, *inner)
+                        for shared, share in returned.items():
+                            send(shared, build.select(taken, share, 0))
+                case _:
+                    raise AssertionError(f"not linear: {node!r}")
+        return (*checks, *block), pending
+
+
+def only_writing(block: Block, tensors: Set[Tensor]) -> Block:
+    """The block without its stores to the tensors around it, other than these."""
+    outer = writes(block) - tensors
+    return map_statements(block, lambda s: () if isinstance(s, Store) and s.tensor in outer else (s,))
+
+
+def transpose(block: Block, linear: Set[Tensor], seed: Block, tape_bytes: int) -> Block:
+    """The forward pass, then the backward one. `seed` adds the cotangents to the outputs' adjoints.
+
+    y[i] = x[at[i]] * w[i]; d_y[i] = w[i] * d_x[at[i]]  ->  y[i] = ...; d_x[at[i]] += w[i] * d_y[i]
+    """
+    transposer = Transposer(linear, tape_bytes)
+    passes = transposer.block(block)
+    adjoints = sorted(reads(block) | writes(block) | writes(seed), key=lambda tensor: tensor.serial)
+    return passes.forward + transposer.zeroed(adjoints) + seed + passes.backward

@@ -1,0 +1,135 @@
+"""The state of one LLVM function while it is being written."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from llvmlite import ir
+
+from gradpipe.cpu.frame import Layout, Word
+from gradpipe.cpu.host import Processor
+from gradpipe.cpu.instructions import I64, Builder, lanes_of, listed
+from gradpipe.ir.expr import Expr, Fault, Tensor, Var
+
+
+@dataclass(frozen=True)
+class Value:
+    """A value in every lane. Lane `k` holds `base + k * stride`; with no stride, `base` is a vector."""
+
+    base: ir.Value
+    stride: int | None = 0
+
+    @staticmethod
+    def of(value: ir.Value) -> "Value":
+        return Value(value, None if lanes_of(value) else 0)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where a tensor is. `cell` holds its address, so that a loop can swap a state with the next.
+
+    A local of a vector loop has each element once for each of its `lanes`, side by side. `mask` is then the lanes
+    that were active where it was declared: a store under that same mask needn't keep the others.
+    """
+
+    cell: ir.Value
+    strides: tuple[int | ir.Value, ...]
+    lanes: int = 0
+    mask: ir.Value | None = None
+    slot: int | None = None
+
+
+@dataclass
+class Unit:
+    """What the functions of one module share. In a `careful` one, 0 times inf is 0 in the chain rule."""
+
+    module: ir.Module
+    processor: Processor
+    layout: Layout
+    careful: bool
+    sizes: dict[Var, int]  # their words in the frame
+    faults: dict[Fault, int] = field(default_factory=dict)
+    shared_slots: int = 0
+    thread_slots: int = 0
+
+
+class Function:
+    """`part` is the thread's number, in a function that runs on several."""
+
+    def __init__(self, unit: Unit, function: ir.Function, frame: ir.Value, part: ir.Value | None = None) -> None:
+        self.unit, self.frame, self.part = unit, frame, part
+        self.b = Builder(function, unit.processor.features)
+        self.variables: dict[Var, Value] = {}
+        self.buffers: dict[Tensor, Buffer] = {}
+        self.stack_bytes = 0
+        self.own_slots = 0
+        self.free_slots: defaultdict[object, list[int]] = defaultdict(list)
+
+        # Inside a vector loop: its width, the active lanes (None for all), and its running reductions.
+        self.lanes = 0
+        self.mask: ir.Value | None = None
+        self.partials: dict[Tensor, tuple[ir.Value, str]] = {}
+
+        self.known: dict[Expr, Value] = {}
+        self.history: list[Expr] = []
+        self.readers: defaultdict[Tensor, list[Expr]] = defaultdict(list)
+
+    def variable(self, var: Var) -> Value:
+        if var not in self.variables:
+            address = self.b.setup.gep(self.frame, [I64(self.unit.sizes[var])], source_etype=I64)
+            self.variables[var] = Value(self.b.setup.load(address, typ=I64))
+        return self.variables[var]
+
+    def remember(self, node: Expr, value: Value) -> None:
+        self.known[node] = value
+        self.history.append(node)
+        for tensor in node.tensors:
+            self.readers[tensor].append(node)
+
+    def forget(self, tensors: Iterable[Tensor]) -> None:
+        """Drop the values that were computed from tensors which now change."""
+        for tensor in tensors:
+            for node in self.readers.pop(tensor, ()):
+                self.known.pop(node, None)
+
+    @contextmanager
+    def scope(self, mask: ir.Value | None = None) -> Iterator[None]:
+        """A branch, or a stretch under a narrower mask: what is computed in it is not known after it."""
+        mark, outer = len(self.history), self.mask
+        self.mask = mask or outer
+        yield
+        self.mask = outer
+        while len(self.history) > mark:
+            self.known.pop(self.history.pop(), None)
+
+    def varies(self, node: Expr) -> bool:
+        """Whether lanes may differ in it."""
+        return bool(self.lanes) and (
+            any(self.variables[var].stride != 0 for var in node.free if var in self.variables)
+            or any(self.buffers[tensor].lanes for tensor in node.tensors)
+        )
+
+    def vector(self, value: Value) -> ir.Value:
+        if value.stride is None:
+            return value.base
+        spread = self.b.splat(value.base, self.lanes)
+        if not value.stride:
+            return spread
+        steps = [(lane * value.stride + 2**63) % 2**64 - 2**63 for lane in range(self.lanes)]
+        return self.b.add(spread, listed(I64, steps))
+
+    def alike(self, *values: Value) -> list[ir.Value]:
+        """All as scalars if they can be, else all as vectors."""
+        return [self.vector(value) if any(v.stride != 0 for v in values) else value.base for value in values]
+
+    def narrowed(self, condition: ir.Value) -> ir.Value:
+        """The active lanes in which a vector of conditions holds."""
+        if self.mask is None:
+            return condition
+        return self.b.select(self.mask, condition, self.b.number(condition.type, 0))
+
+    def leave_if_failed(self) -> None:
+        failed = self.b.icmp_signed("!=", self.b.word(self.frame, Word.FAULT), I64(0))
+        with self.b.if_then(failed, likely=False):
+            self.b.ret_void()

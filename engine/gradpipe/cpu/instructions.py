@@ -1,0 +1,122 @@
+"""An LLVM builder that knows the language's types and works on scalars and vectors alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from gradpipe.cpu.maths.emitter import Emitter, Literal, element_of, suffix
+from gradpipe.ir.dtypes import BOOL, BYTES, FLOAT32, FLOAT64
+
+BIT, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+DOUBLE, POINTER, VOID = ir.DoubleType(), ir.PointerType(), ir.VoidType()
+
+
+def value_type(dtype: str) -> ir.Type:
+    return {BOOL: BIT, FLOAT32: ir.FloatType(), FLOAT64: DOUBLE}.get(dtype) or ir.IntType(8 * BYTES[dtype])
+
+
+def memory_type(dtype: str) -> ir.Type:
+    return I8 if dtype == BOOL else value_type(dtype)
+
+
+def lanes_of(value: ir.Value) -> int:
+    """0 for a scalar."""
+    return value.type.count if isinstance(value.type, ir.VectorType) else 0
+
+
+def shaped(element: ir.Type, lanes: int) -> ir.Type:
+    return ir.VectorType(element, lanes) if lanes else element
+
+
+def listed(element: ir.Type, numbers: Sequence[int]) -> ir.Value:
+    return Literal(shaped(element, len(numbers)), "<" + ", ".join(f"{element} {number}" for number in numbers) + ">")
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def __init__(self, function: ir.Function, features: frozenset[str]) -> None:
+        """`setup` adds to the function's first block, which runs before everything else."""
+        self.setup = ir.IRBuilder(function.append_basic_block())
+        super().__init__(function.append_basic_block())
+        self.setup.position_before(self.setup.branch(self.block))
+        self.features = features
+        self.plumbing = Emitter(self, None, features)
+
+    def number(self, type: ir.Type, value: float) -> ir.Value:
+        return self.plumbing.constant(type, int(value) if isinstance(element_of(type), ir.IntType) else value)
+
+    def intrinsic(self, name: str, *args: ir.Value) -> ir.Value:
+        """One whose result has the type of its first operand."""
+        return self.plumbing.call(f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
+
+    def variable(self, type: ir.Type, count: int | None = None) -> ir.Value:
+        """Space on the stack, which LLVM keeps in registers where it can."""
+        address = self.setup.alloca(type, None if count is None else I64(count))
+        address.type, address.align = POINTER, 64 if count else None
+        return address
+
+    def element(self, address: ir.Value, type: ir.Type, offset: ir.Value | int) -> ir.Value:
+        offset = I64(offset) if isinstance(offset, int) else offset
+        pointer = self.gep(address, [offset], source_etype=type)
+        pointer.type = shaped(POINTER, lanes_of(offset))
+        return pointer
+
+    def word(self, address: ir.Value, position: int, type: ir.Type = I64) -> ir.Value:
+        return self.load(self.element(address, I64, position), typ=type)
+
+    def splat(self, scalar: ir.Value, lanes: int) -> ir.Value:
+        type = shaped(scalar.type, lanes)
+        if isinstance(scalar, ir.Constant):
+            return Literal(type, f"splat ({scalar})")
+        first = self.insert_element(Literal(type, "poison"), scalar, I32(0))
+        return self.shuffle_vector(first, Literal(type, "poison"), Literal(shaped(I32, lanes), "zeroinitializer"))
+
+    def pick(self, vector: ir.Value, lanes: Sequence[int], other: ir.Value | None = None) -> ir.Value:
+        return self.shuffle_vector(vector, other or Literal(vector.type, "poison"), listed(I32, lanes))
+
+    def bits(self, mask: ir.Value) -> ir.Value:
+        return self.bitcast(mask, ir.IntType(lanes_of(mask)))
+
+    def any(self, mask: ir.Value) -> ir.Value:
+        if not lanes_of(mask):
+            return mask
+        return self.plumbing.call(f"llvm.vector.reduce.or.{suffix(mask.type)}", BIT, mask)
+
+    def first_lane(self, bits: ir.Value) -> ir.Value:
+        return self.intrinsic("cttz", bits, BIT(1))
+
+    def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value], lanes: int = 0) -> ir.Value:
+        """Combine the two halves of a vector until `lanes` are left, or a scalar."""
+        while (count := lanes_of(vector)) > max(lanes, 1):
+            vector = combine(self.pick(vector, range(count // 2)), self.pick(vector, range(count // 2, count)))
+        return vector if lanes else self.extract_element(vector, I32(0))
+
+    def either(self, condition: ir.Value, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value]) -> ir.Value:
+        """The value of one of two branches."""
+        arrivals = []
+        with self.if_else(condition) as sides:
+            for side, emit in zip(sides, (then, otherwise), strict=True):
+                with side:
+                    arrivals.append((emit(), self.block))
+        merged = self.phi(arrivals[0][0].type)
+        for value, block in arrivals:
+            merged.add_incoming(value, block)
+        return merged
+
+    @contextmanager
+    def repeat(self, first: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
+        """A loop that runs at least once, and until its counter reaches or passes `stop`."""
+        before, body = self.block, self.append_basic_block()
+        self.branch(body)
+        self.position_at_end(body)
+        counter = self.phi(I64)
+        counter.add_incoming(first, before)
+        yield counter
+        following = self.add(counter, I64(step), flags=["nsw"])
+        counter.add_incoming(following, self.block)
+        after = self.append_basic_block()
+        self.cbranch(self.icmp_signed("<" if step > 0 else ">", following, stop), body, after)
+        self.position_at_end(after)
+
+    def append_basic_block(self, name: str = "") -> ir.Block:
+        return self.function.append_basic_block("b")  # llvmlite's own names grow with each nesting

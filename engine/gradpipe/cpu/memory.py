@@ -1,0 +1,138 @@
+"""Loads and stores: one instruction where the lanes are neighbours, and gathers or scatters only where not."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from gradpipe.cpu.function import Buffer, Function, Value
+from gradpipe.cpu.instructions import BIT, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
+from gradpipe.cpu.maths.emitter import Literal, suffix
+from gradpipe.ir.dtypes import BOOL, BYTES
+
+SHUFFLED_STRIDES = (-1, 2, 3, 4)  # loading the whole span and shuffling it beats a gather
+
+Update = Callable[[ir.Value, ir.Value], ir.Value]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Lane `k` is `k * stride` elements after `pointer`; with no stride, `offsets[k]` elements after it."""
+
+    buffer: Buffer
+    dtype: str
+    pointer: ir.Value
+    stride: int | None
+    offsets: ir.Value | None = None
+
+    @property
+    def is_private(self) -> bool:
+        """Each lane's own copy of one element: always there to be loaded."""
+        return bool(self.buffer.lanes) and self.stride == 1
+
+
+def locate(f: Function, buffer: Buffer, dtype: str, index: Sequence[Value]) -> Address:
+    b = f.b
+    start, stride, parts = I64(0), int(bool(buffer.lanes)), []
+    for position, step in zip(index, buffer.strides, strict=True):
+        scale = I64(step) if isinstance(step, int) else step
+        if position.stride is None:
+            parts.append(b.mul(position.base, b.splat(scale, f.lanes)))
+            continue
+        start = b.add(start, b.mul(position.base, scale))
+        if isinstance(step, int):
+            stride += position.stride * step
+        elif position.stride:
+            parts.append(b.mul(f.vector(Value(I64(0), position.stride)), b.splat(scale, f.lanes)))
+    pointer = b.element(b.load(buffer.cell, typ=POINTER), memory_type(dtype), start)
+    if not parts and stride in (0, 1, *(() if buffer.lanes else SHUFFLED_STRIDES)):
+        return Address(buffer, dtype, pointer, stride)
+    offsets = f.vector(Value(I64(0), stride))
+    for part in parts:
+        offsets = b.add(offsets, part)
+    return Address(buffer, dtype, pointer, None, offsets)
+
+
+def load(f: Function, address: Address) -> ir.Value:
+    b, element, align = f.b, memory_type(address.dtype), BYTES[address.dtype]
+    type = shaped(element, f.lanes)
+    if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
+        value = b.load(address.pointer, align=align, typ=type if address.stride else element)
+    elif address.stride is None:
+        pointers = b.element(address.pointer, element, address.offsets)
+        name = f"llvm.masked.gather.{suffix(type)}.v{f.lanes}p0"
+        value = b.plumbing.call(name, type, pointers, I32(align), active(f), Literal(type, "zeroinitializer"))
+    else:
+        pointer, places, mask = span(f, address)
+        wide = shaped(element, lanes_of(mask))
+        name = f"llvm.masked.load.{suffix(wide)}.p0"
+        value = b.plumbing.call(name, wide, pointer, I32(align), mask, Literal(wide, "zeroinitializer"))
+        value = value if address.stride == 1 else b.pick(value, places)
+    return b.icmp_signed("!=", value, b.number(value.type, 0)) if address.dtype == BOOL else value
+
+
+def store(f: Function, address: Address, value: ir.Value) -> None:
+    b, align = f.b, BYTES[address.dtype]
+    if address.is_private and f.mask is not address.buffer.mask:
+        value = b.select(f.mask, value, load(f, address))
+    value = b.zext(value, shaped(I8, lanes_of(value))) if address.dtype == BOOL else value
+    if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
+        b.store(value, address.pointer, align=align)
+    elif address.stride is None:
+        pointers = b.element(address.pointer, memory_type(address.dtype), address.offsets)
+        name = f"llvm.masked.scatter.{suffix(value.type)}.v{f.lanes}p0"
+        b.plumbing.call(name, VOID, value, pointers, I32(align), active(f))
+    else:
+        pointer, places, mask = span(f, address)
+        if address.stride != 1:
+            value = b.pick(value, [places.index(k) if k in places else 0 for k in range(lanes_of(mask))])
+        b.plumbing.call(f"llvm.masked.store.{suffix(value.type)}.p0", VOID, value, pointer, I32(align), mask)
+
+
+def update_each_lane(f: Function, address: Address, values: ir.Value, update: Update) -> None:
+    """Lanes may name the same element, so they take turns."""
+    b, element = f.b, memory_type(address.dtype)
+    offsets, spilled = b.variable(I64, f.lanes), b.variable(element, f.lanes)
+    b.store(address.offsets, offsets)
+    b.store(b.zext(values, shaped(I8, f.lanes)) if address.dtype == BOOL else values, spilled)
+
+    def turn(lane: ir.Value) -> None:
+        offset = b.load(b.element(offsets, I64, lane), typ=I64)
+        target = Address(address.buffer, address.dtype, b.element(address.pointer, element, offset), 0)
+        value = load(f, Address(address.buffer, address.dtype, b.element(spilled, element, lane), 0))
+        store(f, target, update(load(f, target), value))
+
+    if f.mask is None:
+        with b.repeat(I64(0), I64(f.lanes), 1) as lane:
+            turn(lane)
+        return
+    first = b.bits(f.mask)
+    before, body = b.block, b.append_basic_block()
+    after = b.append_basic_block()
+    b.cbranch(b.icmp_unsigned("!=", first, first.type(0)), body, after)
+    b.position_at_end(body)
+    waiting = b.phi(first.type)
+    lane = b.first_lane(waiting)
+    turn(b.zext(lane, I64) if lane.type.width <= 64 else b.trunc(lane, I64))
+    rest = b.and_(waiting, b.sub(waiting, first.type(1)))
+    waiting.add_incoming(first, before)
+    waiting.add_incoming(rest, b.block)
+    b.cbranch(b.icmp_unsigned("!=", rest, first.type(0)), body, after)
+    b.position_at_end(after)
+
+
+def active(f: Function) -> ir.Value:
+    return f.mask or f.b.number(shaped(BIT, f.lanes), 1)
+
+
+def span(f: Function, address: Address) -> tuple[ir.Value, list[int], ir.Value]:
+    """The start of the elements that strided lanes lie among, each lane's place there, and the mask for them."""
+    assert address.stride
+    b, stride = f.b, address.stride
+    first = min(stride * (f.lanes - 1), 0)
+    places = [stride * lane - first for lane in range(f.lanes)]
+    pointer = b.element(address.pointer, memory_type(address.dtype), first)
+    owners = [places.index(k) if k in places else f.lanes for k in range(abs(stride) * f.lanes)]
+    if f.mask is None:
+        return pointer, places, listed(BIT, [int(owner < f.lanes) for owner in owners])
+    return pointer, places, f.mask if stride == 1 else b.pick(f.mask, owners, b.number(f.mask.type, 0))

@@ -1,0 +1,161 @@
+"""A whole program as an LLVM module: one function for its control flow, and one for each kernel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from llvmlite import ir
+
+from gradpipe.cpu import storage
+from gradpipe.cpu.frame import Layout, Word
+from gradpipe.cpu.function import Function, Unit, Value
+from gradpipe.cpu.host import Processor
+from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
+from gradpipe.cpu.statements import Writer
+from gradpipe.cpu.values import value
+from gradpipe.ir.expr import ordered
+from gradpipe.ir.statements import THREADS, For, Program, Statement, walk, writes
+
+ENTRY = "run"
+FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
+PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
+
+
+def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[ir.Module, Layout]:
+    """`void run(int64* frame)`, and the layout of its frame."""
+    layout = Layout(
+        tuple(len(parameter.extents) for parameter in program.parameters),
+        tuple(len(output.shape) for output in program.outputs),
+        tuple(output.dtype for output in program.outputs),
+        tuple(notice.text for notice in program.notices),
+    )
+    sizes = {
+        extent: first + 1 + axis
+        for parameter, first in zip(program.parameters, layout.parameter_words, strict=False)
+        for axis, extent in enumerate(parameter.extents)
+    }
+    module = ir.Module()
+    module.triple = processor.triple
+    unit = Unit(module, processor, layout, careful, sizes | {THREADS: Word.THREADS}, shared_slots=len(program.outputs))
+    main = emit_main(unit, program)
+    entry = ir.Function(module, main.ftype, ENTRY)
+    b = Builder(entry, processor.features)
+    with subnormals_flushed(b, processor):
+        b.call(main, entry.args)
+    b.ret_void()
+    storage.define_thread_slots(module, unit.shared_slots, unit.thread_slots)
+    faults = tuple(unit.faults)
+    return module, replace(layout, faults=faults, shared_slots=unit.shared_slots, thread_slots=unit.thread_slots)
+
+
+def internal(unit: Unit, role: str, *parameters: ir.Type) -> ir.Function:
+    function = ir.Function(unit.module, ir.FunctionType(VOID, parameters), unit.module.get_unique_name(role))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    function.attributes.add("nounwind")
+    return function
+
+
+def emit_main(unit: Unit, program: Program) -> ir.Function:
+    main = internal(unit, "main", POINTER)
+    f, layout = Function(unit, main, main.args[0]), unit.layout
+    b = f.b
+    for position, notice in enumerate(program.notices):
+        storage.bind(f, notice.flag, b.element(f.frame, I64, layout.output_words[-1] + position))
+    writer = Writer(f, lambda statement: outline(f, statement))
+
+    # An input is bound, and an output allocated, at its first use: its shape may need what comes before.
+    inputs = {p.tensor: word for p, word in zip(program.parameters, layout.parameter_words, strict=False)}
+
+    def prepare(statement: Statement) -> None:
+        for tensor in sorted(ordered(statement.reads | statement.writes), key=lambda tensor: bool(tensor.shape)):
+            if tensor in inputs and tensor not in f.buffers:
+                storage.bind(f, tensor, b.word(f.frame, inputs[tensor], POINTER))
+            elif tensor in program.outputs and tensor not in f.buffers:
+                storage.allocate(f, tensor, program.outputs.index(tensor))
+                for axis, extent in enumerate(tensor.shape):
+                    word = layout.output_words[program.outputs.index(tensor)] + axis
+                    b.store(storage.largest(f, extent), b.element(f.frame, I64, word))
+
+    writer.block(program.body, writes(program.body) - set(program.results), before=prepare)
+    b.ret_void()
+    return main
+
+
+def outline(caller: Function, statement: Statement) -> bool:
+    """Make a kernel of a nest, unless threads start somewhere inside it."""
+    if not isinstance(statement, For) or any(isinstance(s, For) and s.threaded for s in walk(statement.body)):
+        return False
+    unit, b = caller.unit, caller.b
+    variables = [var for var in ordered(statement.free) if var not in unit.sizes]
+    tensors = sorted(ordered(statement.reads | statement.writes), key=lambda tensor: bool(tensor.shape))
+    captured = [
+        caller.frame,
+        *(caller.variable(var).base for var in variables),
+        *(b.load(caller.buffers[tensor].cell, typ=POINTER) for tensor in tensors),
+    ]
+    context = b.variable(I64, len(captured))
+    for position, word in enumerate(captured):
+        b.store(word, b.element(context, I64, position))
+
+    kernel = internal(unit, "kernel", POINTER, POINTER, I64)
+    frame, given, part = kernel.args
+    f = Function(unit, kernel, frame, part)
+    for position, var in enumerate(variables, 1):
+        f.variables[var] = Value(f.b.word(given, position))
+    for position, tensor in enumerate(tensors, 1 + len(variables)):
+        storage.bind(f, tensor, f.b.word(given, position, POINTER))
+    if statement.threaded:
+        f.variables[statement.var] = Value(part)
+        Writer(f).block(statement.body, statement.locals)
+        launch(caller, kernel, context, value(caller, statement.stop).base)
+    else:
+        Writer(f).statement(statement)
+        b.call(kernel, [caller.frame, context, I64(0)])
+    f.b.ret_void()
+    caller.leave_if_failed()
+    return True
+
+
+def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value) -> None:
+    """Run each part of a kernel on numba's threading layer, whose `parallel_for` calls a ufunc's inner loop."""
+    b = f.b
+    with b.if_else(b.icmp_signed("==", parts, I64(1))) as (alone, together):
+        with alone:
+            b.call(kernel, [f.frame, context, I64(0)])
+        with together:
+            # One "array" that starts at 0 with a stride of 1: its address is the number of the part.
+            arguments = b.variable(I64, 3)
+            for position, word in enumerate((I64(0), parts, I64(1))):
+                b.store(word, b.element(arguments, I64, position))
+            pointers = [b.element(arguments, I64, position) for position in range(3)]
+            parallel_for = b.inttoptr(b.word(f.frame, Word.PARALLEL_FOR), PARALLEL_FOR.as_pointer())
+            threads = b.trunc(b.word(f.frame, Word.THREADS), I32)
+            worker = b.bitcast(emit_worker(f.unit, kernel), POINTER)
+            b.call(parallel_for, [worker, *pointers, context, I64(0), I64(1), threads])
+
+
+def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
+    worker = internal(unit, "worker", POINTER, POINTER, POINTER, POINTER)
+    arrays, lengths, _, context = worker.args
+    b = Builder(worker, unit.processor.features)
+    first, count = b.word(arrays, 0), b.word(lengths, 0)
+    with b.if_then(b.icmp_signed(">", count, I64(0))), subnormals_flushed(b, unit.processor):  # noqa: SIM117
+        with b.repeat(first, b.add(first, count), 1) as part:
+            b.call(kernel, [b.word(context, 0, POINTER), context, part])
+    b.ret_void()
+    return worker
+
+
+@contextmanager
+def subnormals_flushed(b: Builder, processor: Processor) -> Iterator[None]:
+    """On x86 they would slow a decaying wave several times over. The thread's own mode comes back afterwards."""
+    if not processor.is_x86:
+        yield
+        return
+    saved, flushing = b.variable(I32), b.variable(I32)
+    b.plumbing.call("llvm.x86.sse.stmxcsr", VOID, saved)
+    b.store(b.or_(b.load(saved, typ=I32), I32(FLUSH_SUBNORMALS)), flushing)
+    b.plumbing.call("llvm.x86.sse.ldmxcsr", VOID, flushing)
+    yield
+    b.plumbing.call("llvm.x86.sse.ldmxcsr", VOID, saved)

@@ -1,0 +1,296 @@
+"""Statements as LLVM code. In a vector loop, branches become masks and inner loops run until every lane is done."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from gradpipe.cpu import memory, storage
+from gradpipe.cpu.arithmetic import combine
+from gradpipe.cpu.function import Function, Value
+from gradpipe.cpu.instructions import BIT, DOUBLE, I64, POINTER, lanes_of, shaped, value_type
+from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_below, multiply_add, value
+from gradpipe.ir import build
+from gradpipe.ir.analysis import certain
+from gradpipe.ir.dtypes import FLOAT32, FLOATS, INT, identity
+from gradpipe.ir.expr import Apply, Expr, Tensor, ordered
+from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, copy, stores, walk
+
+SUM_BLOCK = 128  # vectors that are summed in float32 before their total joins a float64 sum
+
+
+@dataclass(frozen=True)
+class Writer:
+    """`outline` may take a statement away to a function of its own, and says whether it did."""
+
+    f: Function
+    outline: Callable[[Statement], bool] = lambda statement: False
+
+    def block(
+        self,
+        block: Block,
+        owned: Iterable[Tensor] = (),
+        kept: frozenset[Tensor] = frozenset(),
+        before: Callable[[Statement], None] = lambda statement: None,
+    ) -> None:
+        """Each owned tensor lives from its first use to its last, or on if it is `kept`."""
+        f, owned = self.f, set(owned)
+        touched = [ordered((statement.reads | statement.writes) & owned) for statement in block]
+        last_use = {tensor: position for position, tensors in enumerate(touched) for tensor in tensors}
+        spares: dict[Tensor, list[Tensor]] = {}
+        for position, statement in enumerate(block):
+            before(statement)
+            for tensor in touched[position]:
+                if tensor not in f.buffers:
+                    storage.allocate(f, tensor)
+            # A state trades buffers with its next value, so that one's buffer lives as long.
+            for loop in loops_here(statement):
+                for carry in loop.carries:
+                    if carry.state in owned:
+                        storage.allocate(f, carry.next)
+                        spares.setdefault(carry.state, []).append(carry.next)
+            self.statement(statement)
+            for tensor in touched[position]:
+                if last_use[tensor] == position and tensor not in kept:
+                    for done in (tensor, *spares.get(tensor, ())):
+                        storage.release(f, done)
+
+    def statement(self, statement: Statement) -> None:
+        f = self.f
+        if self.outline(statement):
+            f.forget(statement.writes)
+            return
+        match statement:
+            case Store(combine=None):
+                self.assign(statement)
+            case Store():
+                self.accumulate(statement)
+            case Check(ok, fault, details):
+                check(f, ok, fault, details)
+            case If(condition, body):
+                holds = value(f, condition)
+                mask = f.narrowed(holds.base) if holds.stride is None else None
+                with f.b.if_then(holds.base if mask is None else f.b.any(mask)), f.scope(mask):
+                    self.block(body)
+            case For() if statement.lanes > 1:
+                self.vector_loop(statement)
+            case For() | Loop():
+                self.loop(statement)
+
+    def assign(self, store: Store) -> None:
+        f, stored = self.f, value(self.f, store.value)
+
+        def write(address: memory.Address) -> ir.Value:
+            memory.store(f, address, stored.base if address.stride == 0 else f.vector(stored))
+            return BIT(0)
+
+        at_element(f, store.tensor, store.index, write)
+        f.forget([store.tensor])
+        element = store.tensor[store.index]
+        if not any(store.tensor in part.tensors for part in store.index):
+            f.remember(element, Value.of(f.vector(stored)) if f.varies(element) else stored)
+
+    def accumulate(self, store: Store) -> None:
+        f, b, tensor = self.f, self.f.b, store.tensor
+        op = store.combine or ""
+
+        def updated(old: ir.Value, dtype: str) -> ir.Value:
+            """In every lane that `old` has."""
+            match store.value:
+                case Apply("mul" | "chain") as product if op == "add" and product.dtype == dtype and dtype in FLOATS:
+                    return multiply_add(f, product, Value.of(old))
+            return combine(b, op, dtype, old, term(dtype, lanes_of(old)))
+
+        def term(dtype: str, lanes: int) -> ir.Value:
+            new = f.vector(value(f, store.value)) if lanes else value(f, store.value).base
+            return new if dtype == store.value.dtype else b.fpext(new, shaped(DOUBLE, lanes))
+
+        def update(address: memory.Address) -> ir.Value:
+            if address.stride is None:
+                terms = term(tensor.dtype, f.lanes)
+                memory.update_each_lane(f, address, terms, lambda x, y: combine(b, op, tensor.dtype, x, y))
+            elif address.stride or not f.lanes:
+                memory.store(f, address, updated(memory.load(f, address), tensor.dtype))
+            else:
+                terms = term(store.value.dtype, f.lanes)
+                if f.mask is not None:
+                    terms = b.select(f.mask, terms, b.number(terms.type, identity(op, store.value.dtype)))
+                self.add_up(address, op, terms, store.value.dtype)
+            return BIT(0)
+
+        is_product = isinstance(store.value, Apply) and store.value.op in ("mul", "chain")
+        for part in store.value.args if is_product else [store.value]:
+            value(f, part)  # before any branch on the address, and for later statements to share
+        if tensor in f.partials:
+            cell, dtype = f.partials[tensor]
+            old = b.load(cell, typ=shaped(value_type(dtype), f.lanes))
+            new = updated(old, dtype)
+            b.store(new if f.mask is None else b.select(f.mask, new, old), cell)
+        else:
+            at_element(f, tensor, store.index, update)
+            f.forget([tensor])
+
+    def add_up(self, address: memory.Address, op: str, terms: ir.Value, dtype: str) -> None:
+        """Combine the lanes of a vector into one element."""
+        b = self.f.b
+        total = b.fold(terms, lambda x, y: combine(b, op, dtype, x, y))
+        total = total if dtype == address.dtype else b.fpext(total, DOUBLE)
+        memory.store(self.f, address, combine(b, op, address.dtype, memory.load(self.f, address), total))
+
+    def hoist(self, loop: For | Loop) -> None:
+        """Before a loop that will run, evaluate what doesn't change in it."""
+        inner = [statement for statement in walk([loop]) if isinstance(statement, For | Loop)]
+        variables = {statement.var for statement in inner}
+        changing = loop.writes.union(*(statement.locals for statement in inner))
+        self.f.forget(changing)
+        unconditional: list[Expr] = []
+        for statement in loop.body:
+            if any(isinstance(part, Check) for part in walk([statement])):
+                break  # what follows may rely on it
+            unconditional += statement.expressions()[: 2 if isinstance(statement, Loop) else None]
+        roots = [part for statement in walk(loop.body) for part in statement.expressions()]
+
+        def is_invariant(node: Expr) -> bool:
+            return node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
+
+        evaluate_early(self.f, roots, certain(*unconditional), is_invariant)
+
+    def loop(self, loop: For | Loop) -> None:
+        """Lanes keep in step. Those with fewer iterations sit out the last ones, or going down, the first."""
+        f, b = self.f, self.f.b
+        start, stop = value(f, loop.start), value(f, loop.stop)
+        condition, count = (loop.condition, loop.count) if isinstance(loop, Loop) else (None, None)
+        uniform = start.stride == stop.stride == 0
+        if uniform:
+            trips, most = None, b.intrinsic("ssub.sat", stop.base, start.base)
+        else:
+            trips = b.intrinsic("ssub.sat", f.vector(stop), f.vector(start))
+            trips = b.select(memory.active(f), trips, b.number(trips.type, 0))
+            most = b.fold(trips, lambda x, y: combine(b, "max", INT, x, y))
+        if count:
+            self.assign(Store(count, (), build.const(0)))
+        running = b.variable(shaped(BIT, f.lanes)) if f.lanes and condition is not None else None
+        if running:
+            b.store(memory.active(f), running)
+
+        with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope():
+            with f.scope(None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))):
+                self.hoist(loop)
+                done = b.append_basic_block()
+                bounds = (b.sub(most, I64(1)), I64(-1), -1) if loop.reverse else (I64(0), most, 1)
+                with b.repeat(*bounds) as step:
+                    mask = b.load(running, typ=shaped(BIT, f.lanes)) if running else f.mask
+                    if trips is not None:
+                        due = b.icmp_signed("<", b.splat(step, f.lanes), trips)
+                        mask = b.and_(mask, due) if running else due
+                        if running:
+                            self.leave_unless(b.any(mask), done)
+                    offset = b.splat(step, f.lanes) if start.stride is None else step
+                    f.variables[loop.var] = Value(b.add(start.base, offset), start.stride)
+                    with f.scope(mask):
+                        goes_on = self.step(loop)
+                        if running and goes_on:
+                            b.store(f.narrowed(f.vector(goes_on)), running)
+                    if goes_on:
+                        self.leave_unless(b.any(b.load(running, typ=mask.type)) if running else goes_on.base, done)
+                b.branch(done)
+                b.position_at_end(done)
+        f.forget(loop.writes)
+
+    def leave_unless(self, condition: ir.Value, done: ir.Block) -> None:
+        b = self.f.b
+        onward = b.append_basic_block()
+        b.cbranch(condition, onward, done)
+        b.position_at_end(onward)
+
+    def step(self, loop: For | Loop) -> Value | None:
+        """One iteration, and whether the loop's condition then holds."""
+        f = self.f
+        if isinstance(loop, For):
+            self.block(loop.body, loop.locals)
+            return None
+        tested = frozenset() if loop.condition is None else loop.condition.tensors.intersection(loop.locals)
+        nexts = {carry.next for carry in loop.carries}
+        self.block(loop.body, set(loop.locals) - nexts, tested)
+        goes_on = None if loop.condition is None else value(f, loop.condition)
+        for tensor in ordered(tested - nexts):
+            storage.release(f, tensor)
+        if loop.count:
+            self.assign(Store(loop.count, (), loop.var - loop.start + 1))
+        for carry in loop.carries:
+            self.carry(carry)
+        return goes_on
+
+    def carry(self, carry: Carry) -> None:
+        f, b = self.f, self.f.b
+        state, following = f.buffers[carry.state], f.buffers[carry.next]
+        if state.slot is None or following.slot is None or f.mask is not state.mask:
+            Writer(f).block(copy(carry.state, carry.next))
+            return
+        addresses = [b.load(buffer.cell, typ=POINTER) for buffer in (state, following)]
+        b.store(addresses[1], state.cell)
+        b.store(addresses[0], following.cell)
+        f.forget([carry.state, carry.next])
+
+    def vector_loop(self, loop: For) -> None:
+        f, b = self.f, self.f.b
+        start, stop = value(f, loop.start).base, value(f, loop.stop).base
+        sums = scalar_reductions(loop)
+        wide = loop.lanes * max(loop.vectors, 1)
+        with b.if_then(b.icmp_signed("<", start, stop)), f.scope(), ExitStack() as blocks:
+            self.hoist(loop)
+            widens = any(dtype != tensor.dtype for tensor, (_, dtype) in sums.items())
+            if widens and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * wide:
+                start = blocks.enter_context(b.repeat(start, stop, SUM_BLOCK * wide))
+                stop = b.intrinsic("smin", stop, b.intrinsic("sadd.sat", start, I64(SUM_BLOCK * wide)))
+            totals = {
+                t: b.number(shaped(value_type(dtype), wide), identity(op, dtype)) for t, (op, dtype) in sums.items()
+            }
+            if loop.vectors:
+                rest = b.sub(stop, b.and_(b.sub(stop, start), I64(wide - 1)))
+                totals = self.sweep(loop, start, rest, wide, False, totals)
+                start = rest
+            for tensor, (op, dtype) in sums.items():
+                totals[tensor] = b.fold(totals[tensor], lambda x, y: combine(b, op, dtype, x, y), loop.lanes)  # noqa: B023
+            length = loop.stop - loop.start
+            if not (loop.vectors and length.bounds[0] == length.bounds[1] and length.bounds[0] % wide == 0):
+                totals = self.sweep(loop, start, stop, loop.lanes, True, totals)
+            for tensor, (op, dtype) in sums.items():
+                self.add_up(memory.locate(f, f.buffers[tensor], tensor.dtype, ()), op, totals[tensor], dtype)
+        f.forget(loop.writes)
+
+    def sweep(
+        self, loop: For, start: ir.Value, stop: ir.Value, lanes: int, masked: bool, totals: dict[Tensor, ir.Value]
+    ) -> dict[Tensor, ir.Value]:
+        """Run a range of the loop with this many lanes, carrying on the lanes' running totals."""
+        f, b = self.f, self.f.b
+        sums = scalar_reductions(loop)
+        cells = {tensor: b.variable(total.type) for tensor, total in totals.items()}
+        for tensor, total in totals.items():
+            b.store(total, cells[tensor])
+        f.lanes, f.partials = lanes, {tensor: (cell, sums[tensor][1]) for tensor, cell in cells.items()}
+        with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
+            f.variables[loop.var] = Value(first, 1)
+            with f.scope(lanes_below(f, b.sub(stop, first)) if masked else None):
+                self.block(loop.body, loop.locals)
+        f.lanes, f.partials = 0, {}
+        return {tensor: b.load(cells[tensor], typ=total.type) for tensor, total in totals.items()}
+
+
+def loops_here(statement: Statement) -> list[Loop]:
+    """The statement if it is a `Loop`, or those that it holds under conditions."""
+    if isinstance(statement, If):
+        return [loop for child in statement.body for loop in loops_here(child)]
+    return [statement] if isinstance(statement, Loop) else []
+
+
+def scalar_reductions(loop: For) -> dict[Tensor, tuple[str, str]]:
+    """The outer scalars that a vector loop combines into: the operator, and the type of each lane's total."""
+    found: dict[Tensor, tuple[str, str]] = {}
+    flat = not any(isinstance(statement, For | Loop) for statement in walk(loop.body))
+    for store in stores(loop.body):
+        if store.combine and not store.index and store.tensor in loop.writes:
+            narrow = flat and store.value.dtype == FLOAT32 and found.get(store.tensor, ("", FLOAT32))[1] == FLOAT32
+            found[store.tensor] = store.combine, FLOAT32 if narrow else store.tensor.dtype
+    return found

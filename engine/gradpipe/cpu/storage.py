@@ -1,0 +1,113 @@
+"""Where tensors live: small ones on the stack, the others in slots that the caller fills and keeps."""
+
+from llvmlite import ir
+
+from gradpipe.cpu.arithmetic import combine
+from gradpipe.cpu.frame import OUT_OF_MEMORY, Word
+from gradpipe.cpu.function import Buffer, Function
+from gradpipe.cpu.instructions import DOUBLE, I64, POINTER, Builder, memory_type
+from gradpipe.cpu.values import claim_fault, value
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import BYTES, INT
+from gradpipe.ir.expr import Const, Expr, Tensor
+
+STACK_TENSOR_BYTES, STACK_BYTES = 32 * 1024, 192 * 1024
+
+
+def bind(f: Function, tensor: Tensor, address: ir.Value, slot: int | None = None) -> None:
+    """Let the function reach a tensor at this address. Inside a vector loop, it has a copy for each lane."""
+    cell = f.b.variable(POINTER)
+    f.b.store(address, cell)
+    steps = [build.product(tensor.shape[axis + 1 :]) * max(f.lanes, 1) for axis in range(len(tensor.shape))]
+    strides = tuple(int(step.value) if isinstance(step, Const) else largest(f, step) for step in steps)
+    f.forget([tensor])
+    f.buffers[tensor] = Buffer(cell, strides, f.lanes, f.mask, slot)
+
+
+def largest(f: Function, extent: Expr) -> ir.Value:
+    """Over the active lanes, and at least 0."""
+    b, length = f.b, value(f, build.maximum(extent, 0))
+    if length.stride == 0:
+        return length.base
+    lengths = f.vector(length)
+    lengths = lengths if f.mask is None else b.select(f.mask, lengths, b.number(lengths.type, 0))
+    return b.fold(lengths, lambda x, y: combine(b, "max", INT, x, y))
+
+
+def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
+    """Bind new memory. A slot whose tensor had the same shape and is done with is used again."""
+    b, copies = f.b, max(f.lanes, 1)
+    count = build.product(build.maximum(extent, 0) for extent in tensor.shape)
+    if slot is None and isinstance(count, Const) and all(0 <= n.bounds[1] < STACK_BYTES for n in tensor.shape):
+        size = int(count.value) * copies * BYTES[tensor.dtype]
+        if len(tensor.shape) <= 3 and size <= STACK_TENSOR_BYTES and (f.stack_bytes + size <= STACK_BYTES or size <= 8):
+            f.stack_bytes += size
+            elements = int(count.value) * copies
+            bind(f, tensor, b.variable(memory_type(tensor.dtype), None if elements == 1 else max(elements, 1)))
+            return
+    size_in_bytes = DOUBLE(copies * BYTES[tensor.dtype])  # a float can't wrap
+    for extent in tensor.shape:
+        size_in_bytes = b.fmul(size_in_bytes, b.sitofp(largest(f, extent), DOUBLE))
+    slot = take_slot(f, tensor) if slot is None else slot
+    position = I64(slot)
+    if f.part is not None:
+        position = b.add(b.call(thread_slots_start(f), [f.part]), position)
+    address = b.call(reserve(f), [f.frame, position, size_in_bytes])
+    with b.if_then(b.icmp_unsigned("==", b.ptrtoint(address, I64), I64(0)), likely=False):
+        claim_fault(f, OUT_OF_MEMORY)
+        b.ret_void()
+    bind(f, tensor, address, slot)
+
+
+def kind(tensor: Tensor) -> object:
+    return BYTES[tensor.dtype], tensor.shape
+
+
+def take_slot(f: Function, tensor: Tensor) -> int:
+    unit = f.unit
+    if free := f.free_slots[kind(tensor)]:
+        return free.pop()
+    if f.part is None:
+        unit.shared_slots += 1
+        return unit.shared_slots - 1
+    f.own_slots += 1
+    unit.thread_slots = max(unit.thread_slots, f.own_slots)
+    return f.own_slots - 1
+
+
+def release(f: Function, tensor: Tensor) -> None:
+    slot = f.buffers.pop(tensor).slot
+    if slot is not None:
+        f.free_slots[kind(tensor)].append(slot)
+
+
+def thread_slots_start(f: Function) -> ir.Function:
+    """Its body is written last, by `define_thread_slots`, when the slots have been counted."""
+    module = f.unit.module
+    return module.globals.get("thread_slots") or ir.Function(module, ir.FunctionType(I64, [I64]), "thread_slots")
+
+
+def define_thread_slots(module: ir.Module, shared: int, each: int) -> None:
+    if function := module.globals.get("thread_slots"):
+        function.linkage = "internal"
+        b = ir.IRBuilder(function.append_basic_block())
+        b.ret(b.add(I64(shared), b.mul(function.args[0], I64(each))))
+
+
+def reserve(f: Function) -> ir.Function:
+    """reserve(frame, slot, bytes): the slot's buffer, once it is that large; or null."""
+    module = f.unit.module
+    if "reserve" not in module.globals:
+        function = ir.Function(module, ir.FunctionType(POINTER, [POINTER, I64, DOUBLE]), "reserve")
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        frame, slot, wanted = function.args
+        b = Builder(function, frozenset())
+        size = b.fptosi(b.intrinsic("minnum", wanted, DOUBLE(2.0**62)), I64)
+        record = b.element(b.word(frame, Word.SLOTS, POINTER), I64, b.mul(slot, I64(2)))
+        with b.if_then(b.icmp_signed(">", size, b.word(record, 1)), likely=False):
+            grow = b.inttoptr(b.word(frame, Word.GROW), ir.FunctionType(I64, [I64] * 3).as_pointer())
+            with b.if_then(b.icmp_signed("==", b.call(grow, [b.word(frame, Word.OWNER), slot, size]), I64(0))):
+                b.ret(POINTER(None))
+        b.ret(b.word(record, 0, POINTER))
+    return module.globals["reserve"]

@@ -1,0 +1,219 @@
+"""Expressions as LLVM values. Each is uniform, linear or varying across the lanes, and is computed once."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from llvmlite import ir
+
+from gradpipe.cpu import arithmetic, memory
+from gradpipe.cpu.frame import MAX_DETAILS, Word
+from gradpipe.cpu.function import Function, Value
+from gradpipe.cpu.instructions import I32, I64, lanes_of, listed, value_type
+from gradpipe.ir.analysis import certain, own_cost
+from gradpipe.ir.dtypes import FLOATS, INT
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
+from gradpipe.ir.operators import BOUNDARIES
+
+WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
+WORTH_A_TEST = 60  # under a varying one, a side that costs more is skipped when no lane takes it
+NO_OVERFLOW = 2**61
+
+
+def value(f: Function, node: Expr) -> Value:
+    if isinstance(node, Var):
+        return f.variable(node)
+    if node not in f.known:
+        f.remember(node, compute(f, node))
+    return f.known[node]
+
+
+def compute(f: Function, node: Expr) -> Value:
+    match node:
+        case Const(number):
+            return Value(f.b.number(value_type(node.dtype), number))
+        case Affine():
+            return affine(f, node)
+        case Load(tensor, index):
+            return Value.of(at_element(f, tensor, index, lambda address: memory.load(f, address)))
+        case Select():
+            return select(f, node)
+        case Require(ok, inner):
+            check(f, ok, node.fault, node.details)
+            return value(f, inner)
+        case Apply("add", (other, Apply("mul" | "chain") as product)) if node.dtype in FLOATS:
+            return Value.of(multiply_add(f, product, value(f, other)))
+        case Apply("add", (Apply("mul" | "chain") as product, other)) if node.dtype in FLOATS:
+            return Value.of(multiply_add(f, product, value(f, other)))
+        # Not `product - other`: logsumexp subtracts the largest term from itself, and needs exactly 0.
+        case Apply("sub", (other, Apply("mul" | "chain") as product)) if node.dtype in FLOATS:
+            return Value.of(multiply_add(f, product, value(f, other), negated=True))
+        case Apply(op, args):
+            operands = [value(f, arg) for arg in args]
+            if op in ("lt", "le") and (mask := compare_lanes(f, node, *operands)):
+                return Value.of(mask)
+            alike = f.alike(*operands)
+            result = arithmetic.operate(f.b, node, alike)
+            careful = op == "chain" and f.unit.careful
+            return Value.of(arithmetic.mend_product(f.b, result, alike[0], alike[1], None) if careful else result)
+    raise AssertionError(type(node).__name__)
+
+
+def multiply_add(f: Function, product: Apply, addend: Value, negated: bool = False) -> ir.Value:
+    """Fused here and not by LLVM, so that an expression gives the same bits in every kernel."""
+    x, y, other = f.alike(*(value(f, factor) for factor in product.args), addend)
+    result = f.b.intrinsic("fmuladd", f.b.fneg(x) if negated else x, y, other)
+    return arithmetic.mend_product(f.b, result, x, y, other) if product.op == "chain" and f.unit.careful else result
+
+
+def affine(f: Function, node: Affine) -> Value:
+    b = f.b
+    base, stride, vectors = I64(node.offset), 0, []
+    for arg, scale in zip(node.args, node.scales, strict=True):
+        term = value(f, arg)
+        scaled = term.base if scale == 1 else b.mul(term.base, b.number(term.base.type, scale))
+        if term.stride is None:
+            vectors.append(scaled)
+        else:
+            base, stride = b.add(base, scaled), stride + scale * term.stride
+    if not vectors:
+        return Value(base, stride) if stride or not f.varies(node) else Value.of(b.splat(base, f.lanes))
+    total = f.vector(Value(base, stride))
+    for vector in vectors:
+        total = b.add(total, vector)
+    return Value.of(total)
+
+
+def compare_lanes(f: Function, node: Apply, left: Value, right: Value) -> ir.Value | None:
+    """`i + lane < n` as `lane < n - i`, in 32 bits: one comparison where 64 bits would take two."""
+    small = all(abs(end) < NO_OVERFLOW for arg in node.args for end in arg.bounds)
+    if node.args[0].dtype != INT or not small or left.stride is None or right.stride is None:
+        return None
+    if abs(step := left.stride - right.stride) != 1:
+        return None
+    gap = f.b.add(f.b.sub(right.base, left.base), I64(int(node.op == "le")))
+    return lanes_below(f, gap, step)
+
+
+def lanes_below(f: Function, limit: ir.Value, step: int = 1) -> ir.Value:
+    """The lanes `k` with `step * k < limit`."""
+    b = f.b
+    near = b.intrinsic("smax", b.intrinsic("smin", limit, I64(f.lanes)), I64(-f.lanes))
+    steps = listed(I32, [step * lane for lane in range(f.lanes)])
+    return b.icmp_signed("<", steps, b.splat(b.trunc(near, I32), f.lanes))
+
+
+def at_element(
+    f: Function, tensor: Tensor, index: Sequence[Expr], use: Callable[[memory.Address], ir.Value]
+) -> ir.Value:
+    """`use` the address of an element. A boundary costs a gather only in the vectors that cross it."""
+
+    def using(last: Sequence[Expr]) -> ir.Value:
+        with f.scope():
+            positions = [*leading, *(value(f, part) for part in last)]
+            return use(memory.locate(f, f.buffers[tensor], tensor.dtype, positions))
+
+    leading = [value(f, part) for part in index[:-1]]
+    match index[-1:]:
+        case [Apply(op, (inner, extent))] if op in BOUNDARIES and value(f, inner).stride == 1 and not f.varies(extent):
+            first, room = value(f, inner).base, f.b.sub(value(f, extent).base, I64(f.lanes))
+            inside = f.b.and_(f.b.icmp_signed(">=", first, I64(0)), f.b.icmp_signed("<=", first, room))
+            return f.b.either(inside, lambda: using([inner]), lambda: using(index[-1:]))
+        case [last]:
+            value(f, last)
+    return using(index[-1:])
+
+
+def pending(f: Function, roots: Iterable[Expr]) -> list[Expr]:
+    """The nodes that evaluating the roots would add to those known."""
+    found: dict[Expr, None] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node not in found and node not in f.known:
+            found[node] = None
+            stack += node.args
+    return list(found)
+
+
+def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: Callable[[Expr], bool]) -> None:
+    """Evaluate here the largest wanted parts of the roots that are `sure` to be needed, or can do no harm."""
+    harmless: dict[Expr, bool] = {}
+
+    def is_harmless(node: Expr) -> bool:
+        if node not in harmless:
+            risky = isinstance(node, Require) or (isinstance(node, Load) and bool(node.args))
+            harmless[node] = node in f.known or (not risky and all(map(is_harmless, node.args)))
+        return harmless[node]
+
+    for eligible in (sure.__contains__, is_harmless):
+        seen: set[Expr] = set()
+        stack = list(reversed(roots))
+        while stack:
+            node = stack.pop()
+            if node in seen or node in f.known:
+                continue
+            seen.add(node)
+            if wanted(node) and eligible(node):
+                value(f, node)
+            else:
+                stack += reversed(node.args)
+
+
+def select(f: Function, node: Select) -> Value:
+    b, sides = f.b, (node.then, node.otherwise)
+    condition = value(f, node.condition)
+    both = certain(node.then) & certain(node.otherwise)
+    evaluate_early(f, sides, both, both.__contains__)
+    costs = [sum(map(own_cost, pending(f, [side]))) for side in sides]
+    cheap = [
+        side for side, cost in zip(sides, costs, strict=True) if cost <= WORTH_A_BRANCH or condition.stride is None
+    ]
+    evaluate_early(f, cheap, set(), lambda part: True)
+    if all(side in f.known or isinstance(side, Var) for side in sides):
+        values = [value(f, side) for side in sides]
+        if condition.stride is None:
+            return Value.of(b.select(condition.base, *map(f.vector, values)))
+        return Value.of(b.select(condition.base, *f.alike(*values)))
+
+    def taking(side: Expr, mask: ir.Value | None = None) -> ir.Value:
+        with f.scope(mask):
+            result = value(f, side)
+            return f.vector(result) if f.varies(node) else result.base
+
+    if condition.stride == 0:
+        return Value.of(b.either(condition.base, lambda: taking(node.then), lambda: taking(node.otherwise)))
+
+    def masked(side: Expr, taken: ir.Value) -> ir.Value:
+        mask, parts = f.narrowed(taken), pending(f, [side])
+        # A load from one address ignores the mask, so it must not run for no lane at all.
+        unmasked = any(isinstance(part, Load) and part.args and not any(map(f.varies, part.args)) for part in parts)
+        if not unmasked and sum(map(own_cost, parts)) <= WORTH_A_TEST:
+            return taking(side, mask)
+        unused = b.splat(b.number(value_type(node.dtype), 0), f.lanes)
+        return b.either(b.any(mask), lambda: taking(side, mask), lambda: unused)
+
+    opposite = b.xor(condition.base, b.number(condition.base.type, 1))
+    return Value.of(b.select(condition.base, masked(node.then, condition.base), masked(node.otherwise, opposite)))
+
+
+def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
+    """Leave the function if an active lane fails. Of several threads, the first to fail reports."""
+    b, holds = f.b, value(f, ok)
+    holding = holds.base if f.mask is None else f.vector(holds)
+    failing = b.xor(holding, b.number(holding.type, 1))
+    failing = f.narrowed(failing) if lanes_of(failing) else failing
+    number = f.unit.faults.setdefault(fault, len(f.unit.faults) + 1)
+    assert len(details) <= MAX_DETAILS
+    with b.if_then(b.any(failing), likely=False), f.scope():
+        values = [value(f, detail) for detail in details]
+        lane = b.first_lane(b.bits(failing)) if lanes_of(failing) else I32(0)
+        told = [v.base if v.stride == 0 else b.extract_element(f.vector(v), lane) for v in values]
+        with b.if_then(claim_fault(f, number)):
+            for position, detail in enumerate(told):
+                b.store(detail, b.element(f.frame, I64, Word.DETAILS + position))
+        b.ret_void()
+
+
+def claim_fault(f: Function, number: int) -> ir.Value:
+    """Record a fault unless there is one already, and say whether this one was recorded."""
+    word = f.b.element(f.frame, I64, Word.FAULT)
+    return f.b.extract_value(f.b.cmpxchg(word, I64(0), I64(number), "monotonic"), 1)

@@ -1,0 +1,76 @@
+"""Questions that several passes ask of expressions and nests."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from gradpipe.ir.expr import Apply, Expr, Require, Select, Var, nodes, union
+from gradpipe.ir.operators import OPERATORS
+from gradpipe.ir.statements import Block, For, Statement
+
+
+def certain(*roots: Expr, common: dict[Expr, set[Expr]] | None = None) -> set[Expr]:
+    """The nodes that evaluating the roots is sure to evaluate, and that may be evaluated first.
+
+    That leaves out those on one side only of a `Select`, and those that a `Require` protects.
+    """
+    common = {} if common is None else common
+    found: set[Expr] = set()
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node in found:
+            continue
+        found.add(node)
+        if isinstance(node, Select):
+            if node not in common:
+                common[node] = certain(node.then, common=common) & certain(node.otherwise, common=common)
+            stack += [node.condition, *common[node]]
+        else:
+            stack += node.args[:1] if isinstance(node, Require) else node.args
+    return found
+
+
+def own_cost(node: Expr) -> float:
+    """Roughly, in multiplications."""
+    return OPERATORS[node.op].cost if isinstance(node, Apply) else float(bool(node.args or node.tensors))
+
+
+def cost(*roots: Expr) -> float:
+    return sum(map(own_cost, nodes(*roots)))
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A statement seen as loops that stand directly in one another, and the body of the innermost."""
+
+    loops: tuple[For, ...]
+    body: Block
+
+    @staticmethod
+    def of(statement: Statement) -> "Nest":
+        loops: list[For] = []
+        body: Block = (statement,)
+        while len(body) == 1 and isinstance(body[0], For) and not (loops and loops[-1].locals):
+            loops.append(body[0])
+            body = body[0].body
+        return Nest(tuple(loops), body)
+
+    @property
+    def vars(self) -> tuple[Var, ...]:
+        return tuple(loop.var for loop in self.loops)
+
+    @property
+    def is_box(self) -> bool:
+        """No loop's range depends on another's variable."""
+        return union(loop.start.free | loop.stop.free for loop in self.loops).isdisjoint(self.vars)
+
+    def block(self) -> Block:
+        return wrap(self.loops, self.body)
+
+
+def wrap(loops: Iterable[For], body: Iterable[Statement]) -> Block:
+    """The body inside these loops, outermost first, in place of their own bodies."""
+    block = tuple(body)
+    for loop in reversed(tuple(loops)):
+        block = (replace(loop, body=block),) if block else ()
+    return block

@@ -1,0 +1,278 @@
+"""A compiled pipeline, whose methods are the routes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradpipe.errors import Error, pointer_to
+from gradpipe.ir.dtypes import FLOATS
+from gradpipe.language.models import Pipeline, read_pipeline
+from gradpipe.results import Arrays, Explanation, Result
+from gradpipe.runtime import matrices, nonfinite, per_output
+from gradpipe.runtime.binding import check_names, chosen, convert
+from gradpipe.runtime.compiler import Compiler, with_deep_stack
+from gradpipe.runtime.explain import explain
+from gradpipe.runtime.targets import resolve_target
+from gradpipe.runtime.variants import Variant
+from gradpipe.settings import EngineSettings
+
+if TYPE_CHECKING:
+    from gradpipe.checking import CheckResult
+    from gradpipe.fitting import Job
+
+Values = Mapping[str, Any]
+Names = Iterable[str] | None
+
+
+def compile(
+    pipeline: dict[str, Any] | Pipeline | str | Path, target: str = "auto", *, settings: EngineSettings | None = None
+) -> "CompiledPipeline":
+    """Build a pipeline's forward pass and default gradient, or load them from the cache."""
+    parsed = read_pipeline(pipeline)
+    compiled = CompiledPipeline(parsed, Compiler(parsed, resolve_target(target), settings or EngineSettings()))
+    compiled._warm_up()
+    return compiled
+
+
+class CompiledPipeline:
+    """Made by `gradpipe.compile`. Its methods may be called from several threads at once."""
+
+    def __init__(self, pipeline: Pipeline, compiler: Compiler) -> None:
+        model = compiler.model
+        self.pipeline, self.id, self.target, self.settings = (
+            pipeline,
+            compiler.id,
+            compiler.target.name,
+            compiler.settings,
+        )
+        self.inputs = [entry.spec for entry in model.inputs]
+        self.outputs = [entry.spec for entry in model.outputs]
+        self.gradient_signature = per_output.signature(model)
+        self.wrt = [entry.spec.name for entry in model.inputs if entry.differentiable and entry.spec.dtype in FLOATS]
+        self.cached = False
+        self._compiler = compiler
+        self._inputs = {entry.spec.name: entry for entry in model.inputs}
+        self._outputs = {spec.name: spec for spec in self.outputs}
+        self._float_inputs = {spec.name: spec for spec in self.inputs if spec.dtype in FLOATS}
+        self._float_outputs = [spec.name for spec in self.outputs if spec.dtype in FLOATS]
+        self._has_loss = self.outputs[0].dtype in FLOATS and not self.outputs[0].shape
+        self._careful: dict[Variant, Variant] = {}
+
+    @property
+    def variants(self) -> int:
+        """How many programs have been loaded for this pipeline."""
+        return len(self._compiler.runners)
+
+    def bind(self, inputs: Values, batch: Iterable[str] = ()) -> Arrays:
+        """The inputs as arrays of their declared types, with the defaults filled in."""
+        check_names(inputs, self._inputs, "inputs", "an input")
+        arrays = {}
+        for name, entry in self._inputs.items():
+            value = inputs.get(name, entry.default)
+            if value is None:
+                raise Error("invalid_request", f"The input {name} is missing.", pointer_to("inputs", name))
+            arrays[name] = convert(value, entry.spec.dtype, len(entry.spec.shape) + (name in batch), "inputs", name)
+        return arrays
+
+    def forward(self, inputs: Values, batch: Names = None) -> Result:
+        batched = self._batch(batch)
+        return self._run(Variant(batch=batched), self.bind(inputs, batched))
+
+    def gradient(
+        self,
+        inputs: Values,
+        cotangents: Values | None = None,
+        wrt: Names = None,
+        layout: str = "summed",
+        batch: Names = None,
+    ) -> Result:
+        """The outputs and the vector-Jacobian product. Without cotangents, the first output gets 1."""
+        batched = self._batch(batch)
+        arrays, seeds = self.bind(inputs, batched), self._cotangents(cotangents, bool(batched))
+        if layout == "summed":
+            return self._reverse(arrays, seeds, self._wrt(wrt), batched)
+        if layout != "per_output":
+            raise Error("invalid_request", "layout must be summed or per_output.", "/layout")
+        named = chosen(wrt, self._inputs, "wrt", "an input") if wrt else None
+        entries = list(per_output.entries(self._compiler.model, named))
+        runs = {}
+        for output in [self.outputs[0].name] if seeds is None else seeds:
+            sources = tuple(entry.input for entry in entries if entry.output == output and entry.is_computed)
+            runs[output] = self._reverse(arrays, seeds and {output: seeds[output]}, sources, batched)
+        gradients = {
+            entry.spec.name: runs[entry.output].gradients[entry.input]
+            if entry.is_computed and entry.output in runs
+            else np.zeros(arrays[entry.input].shape, entry.spec.dtype)
+            for entry in entries
+        }
+        return joined(*runs.values(), gradients=gradients)
+
+    def jvp(self, inputs: Values, tangents: Values) -> Result:
+        """The outputs, and the derivative of each float output along the tangents."""
+        directions = self._tangents(tangents)
+        return self._run(Variant(tangents=tuple(directions)), self.bind(inputs), *directions.values())
+
+    def hvp(self, inputs: Values, tangents: Values, cotangents: Values | None = None, wrt: Names = None) -> Result:
+        """The gradient, and its derivative along the tangents."""
+        arrays, seeds = self.bind(inputs), self._cotangents(cotangents, False)
+        return self._reverse(arrays, seeds, self._wrt(wrt), tangents=self._tangents(tangents))
+
+    def jacobian(self, inputs: Values, wrt: Names = None) -> Result:
+        """By columns in forward mode, or by rows in reverse, whichever are fewer."""
+        arrays, names = self.bind(inputs), self._wrt(wrt)
+        value = self._run(Variant(), arrays)
+        columns = {name: arrays[name] for name in names}
+        rows = {name: value.outputs[name] for name in self._float_outputs}
+        if not (rows and columns):
+            return value
+        matrices.refuse_if_too_large("Jacobian", rows, columns, self.settings.max_memory_bytes)
+        if matrices.total_size(columns) <= matrices.total_size(rows):
+            swept = self._run(Variant(tangents=names, directions=True), arrays, *matrices.basis(columns))
+            return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents))
+        swept = self._run(Variant(names, tuple(rows), directions=True), arrays, *matrices.basis(rows))
+        return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients))
+
+    def hessian(self, inputs: Values, wrt: Names = None) -> Result:
+        """Of the first output, a float scalar."""
+        if not self._has_loss:
+            detail = f"A Hessian needs a float scalar as the first output, and {self.outputs[0].name} is not one."
+            raise Error("invalid_request", detail)
+        arrays, names = self.bind(inputs), self._wrt(wrt)
+        columns = {name: arrays[name] for name in names}
+        matrices.refuse_if_too_large("Hessian", columns, columns, self.settings.max_memory_bytes)
+        value = self._run(Variant(names), arrays)
+        if not names:
+            return value
+        swept = self._run(Variant(names, None, names, directions=True), arrays, *matrices.basis(columns))
+        return joined(value, swept, gradients=value.gradients, hessians=matrices.from_columns(columns, swept.products))
+
+    def check(self, inputs: Values, wrt: Names = None) -> "CheckResult":
+        """Compare the gradient with finite differences in `float64`."""
+        from gradpipe.checking import check
+
+        return check(self, inputs, wrt)
+
+    def minimize(
+        self,
+        inputs: Values,
+        wrt: Names = None,
+        method: str = "lbfgs",
+        bounds: Mapping[str, Any] | None = None,
+        max_steps: int | None = None,
+        tolerance: float | None = None,
+        learning_rate: float | None = None,
+        progress: bool = True,
+    ) -> "Job":
+        """Lower the first output, starting from the inputs."""
+        from gradpipe.fitting import minimize
+
+        return minimize(self, inputs, wrt, method, bounds, max_steps, tolerance, learning_rate, progress)
+
+    def explain(self) -> Explanation:
+        """The default gradient's adjoint program and kernels, and the graph of stages."""
+        return with_deep_stack(lambda: explain(self._compiler, self._default_variants()[-1]))
+
+    def _default_variants(self) -> list[Variant]:
+        if not (self.wrt and self._float_outputs):
+            return [Variant()]
+        return [Variant(), Variant(tuple(self.wrt), None if self._has_loss else tuple(self._float_outputs))]
+
+    def _warm_up(self) -> None:
+        for variant in self._default_variants():
+            self._compiler.runner(variant)
+        self.cached = not self._compiler.built
+
+    def _batch(self, batch: Names) -> tuple[str, ...]:
+        return chosen(batch, self._inputs, "batch", "an input") if batch else ()
+
+    def _wrt(self, wrt: Names) -> tuple[str, ...]:
+        return chosen(wrt, self._float_inputs, "wrt", "a float input") if wrt else tuple(self.wrt)
+
+    def _tangents(self, tangents: Values | None) -> Arrays:
+        tangents = tangents or {}
+        specs = [self._float_inputs[name] for name in chosen(tangents, self._float_inputs, "tangents", "a float input")]
+        return {
+            spec.name: convert(tangents[spec.name], spec.dtype, len(spec.shape), "tangents", spec.name)
+            for spec in specs
+        }
+
+    def _cotangents(self, cotangents: Values | None, is_batched: bool) -> Arrays | None:
+        if not cotangents:
+            if not self._has_loss:
+                detail = f"The first output, {self.outputs[0].name}, is not a float scalar, so cotangents are needed."
+                raise Error("invalid_request", detail, "/cotangents")
+            return None
+        keys = {str(key).removeprefix(per_output.COTANGENT_PREFIX): key for key in cotangents}
+        if len(keys) < len(cotangents):
+            raise Error("invalid_request", "cotangents names one output in two ways. Keep one.", "/cotangents")
+        seeds = {}
+        for name in chosen(keys, self._outputs, "cotangents", "an output"):
+            spec, key = self._outputs[name], keys[name]
+            dtype = per_output.cotangent_dtype(spec)
+            seeds[name] = convert(cotangents[key], dtype, len(spec.shape) + is_batched, "cotangents", key)
+        return seeds
+
+    def _reverse(
+        self,
+        arrays: Arrays,
+        seeds: Arrays | None,
+        wrt: tuple[str, ...],
+        batch: tuple[str, ...] = (),
+        tangents: Arrays | None = None,
+    ) -> Result:
+        names = None if seeds is None else tuple(seeds)
+        variant = Variant(wrt, names, None if tangents is None else tuple(tangents), batch)
+        return self._run(variant, arrays, *(seeds or {}).values(), *(tangents or {}).values())
+
+    def _run(self, variant: Variant, inputs: Arrays, *seeds: Any) -> Result:
+        """A derivative that comes out NaN is computed again with care for 0 times inf, and from then on."""
+        runner = self._compiler.runner(self._careful.get(variant, variant) if self._careful else variant)
+        arguments = [*inputs.values(), *seeds]
+        start = perf_counter()
+        values, warnings = runner(arguments)
+        result = self._result(variant, values, warnings, perf_counter() - start)
+        if nonfinite.NOT_FINITE in warnings:
+            derivatives = labelled(replace(result, outputs={}))
+            if variant not in self._careful and nonfinite.first_bad(derivatives, "NaN"):
+                self._careful[variant] = replace(variant, careful=True)
+                return self._run(variant, inputs, *seeds)
+            warnings[-1] = self._trace(variant, inputs, arguments, labelled(result))
+        return result
+
+    def _result(self, variant: Variant, values: list[Any], warnings: list[str], seconds: float) -> Result:
+        result, rest = Result({}, warnings=warnings, seconds=seconds), iter(values)
+        if not variant.directions:
+            result.outputs = dict(zip(self._outputs, rest, strict=False))
+        if variant.wrt is not None and not (variant.directions and variant.tangents):
+            result.gradients = dict(zip(variant.wrt, rest, strict=False))
+        if variant.tangents is not None and variant.wrt is not None:
+            result.products = dict(zip(variant.wrt, rest, strict=True))
+        elif variant.tangents is not None:
+            result.tangents = dict(zip(self._float_outputs, rest, strict=True))
+        return result
+
+    def _trace(self, variant: Variant, inputs: Arrays, arguments: list[Any], results: Arrays) -> str:
+        """A warning that says which result is not finite, and where that began."""
+        kind: Any = "NaN" if nonfinite.first_bad(results, "NaN") else "infinity"
+        warning = f"{nonfinite.first_bad(results, kind)} is {'NaN' if kind == 'NaN' else 'infinite'}."
+        try:
+            self._compiler.runner(replace(variant, careful=True, watch=kind))(arguments)
+        except Error as stop:
+            warning += f" {stop.detail}" if stop.code == "internal" else ""
+        source = nonfinite.first_bad(inputs, kind)
+        return warning + (f" The input {source} is already {'NaN' if kind == 'NaN' else 'infinite'}." if source else "")
+
+
+def labelled(result: Result) -> Arrays:
+    fields = "outputs", "gradients", "tangents", "products"
+    return {f"{field}/{name}": array for field in fields for name, array in getattr(result, field).items()}
+
+
+def joined(*runs: Result, **fields: Arrays) -> Result:
+    """The first run's outputs, with the time and the warnings of them all."""
+    warnings = list(dict.fromkeys(warning for run in runs for warning in run.warnings))
+    return Result(runs[0].outputs, warnings=warnings, seconds=sum(run.seconds for run in runs), **fields)

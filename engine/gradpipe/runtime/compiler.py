@@ -1,0 +1,78 @@
+"""The way from a pipeline to a runner for each variant, through the cache."""
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from gradpipe.ir.model import Model
+from gradpipe.ir.statements import Program
+from gradpipe.language.identity import pipeline_id
+from gradpipe.language.lower import lower
+from gradpipe.language.models import Pipeline
+from gradpipe.runtime import nonfinite
+from gradpipe.runtime.cache import ArtifactCache, artifact_key
+from gradpipe.runtime.targets import Runner, TargetName, available
+from gradpipe.runtime.variants import Variant, derive
+from gradpipe.schedule.passes import plain
+from gradpipe.schedule.setting import Setting
+from gradpipe.settings import EngineSettings
+
+STACK_BYTES, STACK_FRAMES = 512 * 2**20, 500_000
+T = TypeVar("T")
+
+_compiling = threading.Lock()
+
+
+def with_deep_stack(work: Callable[[], T]) -> T:
+    """Passes recurse over expressions, which inlined functions can make as deep as the limit on nodes."""
+    with _compiling, ThreadPoolExecutor(1) as executor:
+        frames, stack = sys.getrecursionlimit(), threading.stack_size(STACK_BYTES)
+        sys.setrecursionlimit(max(frames, STACK_FRAMES))
+        try:
+            result = executor.submit(work)
+            threading.stack_size(stack)
+            result.exception()
+        finally:
+            sys.setrecursionlimit(frames)
+        return result.result()
+
+
+class Compiler:
+    """`without` names scheduler passes to leave out, for tests."""
+
+    def __init__(
+        self, pipeline: Pipeline, target: TargetName, settings: EngineSettings, without: frozenset[str] = frozenset()
+    ) -> None:
+        self.id = pipeline_id(pipeline, target)
+        self.model: Model = with_deep_stack(lambda: lower(pipeline, settings))
+        self.target = available()[target]
+        self.settings = settings
+        self.setting = Setting(self.target.machine, self.model.estimates, without)
+        self.cache = ArtifactCache(settings.cache_dir, settings.max_cache_bytes)
+        self.runners: dict[Variant, Runner] = {}
+        self.built = 0
+
+    def derived(self, variant: Variant) -> Program:
+        return derive(self.model, variant, self.setting, self.settings.tape_bytes)
+
+    def scheduled(self, variant: Variant) -> Program:
+        if variant.watch:
+            return nonfinite.watched(plain(self.derived(variant)), variant.watch)
+        return self.target.schedule(nonfinite.flagged(self.derived(variant)), self.setting)
+
+    def runner(self, variant: Variant) -> Runner:
+        return self.runners.get(variant) or with_deep_stack(lambda: self.load(variant))
+
+    def load(self, variant: Variant) -> Runner:
+        if variant not in self.runners:
+            shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
+            key = artifact_key(self.id, variant, self.target.identity, shaping)
+            artifact = self.cache.get(key)
+            if artifact is None:
+                artifact = self.target.build(self.scheduled(variant), variant.careful)
+                self.cache.put(key, artifact)
+                self.built += 1
+            self.runners[variant] = self.target.load(artifact, self.settings)
+        return self.runners[variant]

@@ -1,0 +1,67 @@
+"""Jacobians and Hessians, put together from one batch of directions."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradpipe.errors import Error
+from gradpipe.results import Arrays
+
+
+def total_size(arrays: Arrays) -> int:
+    return sum(array.size for array in arrays.values())
+
+
+def refuse_if_too_large(what: str, rows: Arrays, columns: Arrays, limit: int) -> None:
+    """The directions, the results and their rearranged copy are each at most the size of the matrix."""
+    widest = max((array.itemsize for array in (*rows.values(), *columns.values())), default=0)
+    needed = 3 * widest * total_size(rows) * total_size(columns)
+    if needed > limit:
+        raise Error(
+            "too_large",
+            f"The {what} is {total_size(rows):,} by {total_size(columns):,} and needs {needed:,} bytes of memory; the"
+            f" limit is {limit:,} (GRADPIPE_MAX_MEMORY_BYTES). Name fewer inputs in wrt, or use jvp, gradient or hvp.",
+        )
+
+
+def starts(arrays: Arrays) -> Iterator[tuple[int, str, NDArray[Any]]]:
+    offsets = accumulate((array.size for array in arrays.values()), initial=0)
+    return ((start, name, array) for start, (name, array) in zip(offsets, arrays.items(), strict=False))
+
+
+def basis(arrays: Arrays) -> list[NDArray[Any]]:
+    """One direction for each element of the arrays: each array's part of them all."""
+    count = total_size(arrays)
+    return [
+        np.eye(count, like.size, -start, like.dtype).reshape(count, *like.shape) for start, _, like in starts(arrays)
+    ]
+
+
+def blocks(directions: Arrays, results: Mapping[str, NDArray[Any]]) -> dict[tuple[str, str], NDArray[Any]]:
+    """By direction's array and result: the array's axes, then the result's."""
+    return {
+        (name, other): result[start : start + like.size].reshape(like.shape + result.shape[1:])
+        for start, name, like in starts(directions)
+        for other, result in results.items()
+    }
+
+
+def from_columns(inputs: Arrays, results: Arrays) -> Arrays:
+    """The blocks `RESULT/INPUT` from the derivatives along each element of the inputs."""
+    found = blocks(inputs, results)
+    return {
+        f"{other}/{name}": np.moveaxis(found[name, other], range(like.ndim), range(-like.ndim, 0)).copy()
+        for other in results
+        for name, like in inputs.items()
+    }
+
+
+def from_rows(outputs: Arrays, gradients: Arrays) -> Arrays:
+    """The blocks `OUTPUT/INPUT` from the gradients of each element of the outputs."""
+    return {
+        f"{name}/{other}": block.astype(outputs[name].dtype, copy=False)
+        for (name, other), block in blocks(outputs, gradients).items()
+    }

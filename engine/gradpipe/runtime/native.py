@@ -1,0 +1,106 @@
+"""The CPU target: building, storing and calling object code."""
+
+import ctypes
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import llvmlite
+from numpy.typing import NDArray
+
+from gradpipe.cpu.frame import MAX_DETAILS, OUT_OF_MEMORY, Layout, Word
+from gradpipe.cpu.host import host
+from gradpipe.cpu.objects import Executable, compile_program
+from gradpipe.cpu.threads import POOL
+from gradpipe.errors import Error
+from gradpipe.ir.expr import Fault
+from gradpipe.ir.statements import Program
+from gradpipe.runtime import buffers
+from gradpipe.schedule.machine import Machine
+from gradpipe.schedule.passes import optimise
+from gradpipe.schedule.setting import Setting
+from gradpipe.settings import EngineSettings
+
+
+class CpuTarget:
+    name = "cpu"
+
+    def __init__(self) -> None:
+        self.processor = host()
+        self.device: str = self.processor.name
+        self.machine: Machine = self.processor.machine
+        described = self.processor.triple, self.processor.name, self.processor.attributes, self.machine
+        self.identity = f"{described} llvmlite {llvmlite.__version__}"
+
+    def schedule(self, program: Program, setting: Setting) -> Program:
+        return optimise(program, setting)
+
+    def build(self, program: Program, careful: bool) -> bytes:
+        built = compile_program(program, self.processor, careful)
+        return json.dumps(asdict(built.layout)).encode() + b"\n" + built.code
+
+    def load(self, artifact: bytes, settings: EngineSettings) -> "NativeRunner":
+        header, _, code = artifact.partition(b"\n")
+        fields = json.loads(header)
+        layout = Layout(**fields | {"faults": [Fault(**fault) for fault in fields["faults"]]})
+        return NativeRunner(Executable(code, self.processor), layout, settings.max_memory_bytes)
+
+
+class NativeRunner:
+    """Any number of threads may call it at once: each call has a workspace to itself."""
+
+    def __init__(self, executable: Executable, layout: Layout, memory_limit: int) -> None:
+        self.executable, self.layout, self.memory_limit = executable, layout, memory_limit
+        self.workspaces: list[buffers.Workspace] = []
+        self.frame_type = ctypes.c_int64 * layout.words
+
+    def __call__(self, arguments: Sequence[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[str]]:
+        workspace = buffers.claim(self.workspaces)
+        is_warm = workspace is not None
+        if workspace is None:
+            slots = self.layout.shared_slots + self.layout.thread_slots * POOL.threads
+            workspace = buffers.Workspace(slots, len(self.layout.output_ranks), self.memory_limit)
+            self.workspaces.append(workspace)
+        try:
+            frame = self.run(workspace, arguments)
+            if frame[Word.FAULT] == OUT_OF_MEMORY and is_warm:
+                workspace.clear()  # larger buffers left from earlier calls may be all that stands in the way
+                frame = self.run(workspace, arguments)
+            if frame[Word.FAULT]:
+                raise self.failure(frame, workspace)
+            return self.results(frame, workspace)
+        finally:
+            workspace.is_busy = False
+
+    def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]]) -> Any:
+        workspace.begin()
+        table = ctypes.addressof(workspace.table)
+        frame = self.frame_type(0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table)
+        words: list[int] = []
+        for array in arguments:
+            words += (array.ctypes.data, *array.shape)
+        frame[self.layout.parameter_words[0] : self.layout.parameter_words[-1]] = words
+        with POOL.turn:
+            self.executable.run(ctypes.addressof(frame))
+        return frame
+
+    def results(self, frame: Any, workspace: buffers.Workspace) -> tuple[list[NDArray[Any]], list[str]]:
+        words = self.layout.output_words
+        outputs = [
+            workspace.result(slot, dtype, frame[words[slot] : words[slot + 1]])
+            for slot, dtype in enumerate(self.layout.output_dtypes)
+        ]
+        flags = frame[words[-1] :]
+        return outputs, [text for text, flag in zip(self.layout.notices, flags, strict=True) if flag]
+
+    def failure(self, frame: Any, workspace: buffers.Workspace) -> Error:
+        if frame[Word.FAULT] != OUT_OF_MEMORY:
+            fault: Fault = self.layout.faults[frame[Word.FAULT] - 1]
+            return fault.error(frame[Word.DETAILS : Word.DETAILS + MAX_DETAILS])
+        workspace.clear()
+        return Error(
+            "too_large",
+            f"The run needs at least {workspace.refused:,} bytes of memory, and the limit is {self.memory_limit:,}"
+            " (GRADPIPE_MAX_MEMORY_BYTES). Send smaller inputs, or raise the limit.",
+        )

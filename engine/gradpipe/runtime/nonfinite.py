@@ -1,0 +1,75 @@
+"""Noticing that a result is not finite, at next to no cost, and then finding where that began."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
+from gradpipe.ir.expr import Const, Expr, Fault, Select, Tensor, Var, ordered
+from gradpipe.ir.rewrite import with_body
+from gradpipe.ir.statements import Block, Check, For, Loop, Notice, Program, Statement, Store, fill, index_over, nest
+
+NOT_FINITE = "A result is not finite."
+
+
+def flagged(program: Program) -> Program:
+    """Adds a last notice: the sum of 0 times every result is NaN just when one is not finite.
+
+    It is an ordinary nest, so the scheduler fuses it with whatever writes the results.
+    """
+    flag = Tensor("not_finite", FLOAT64)
+    sums = []
+    for output in program.outputs:
+        if output.dtype in FLOATS:
+            index = index_over(output.shape)
+            sums += nest(index, output.shape, Store(flag, (), 0 * output[index], "add"))
+    body = (*fill(flag, 0), *program.body, *sums)
+    return replace(program, body=body, notices=(*program.notices, Notice(flag, NOT_FINITE)))
+
+
+def watched(program: Program, kind: str) -> Program:
+    """A program that fails at the first store of a NaN, or of an infinity, with the place in its message."""
+
+    def is_bad(value: Expr) -> Expr:
+        match value:
+            case Const():
+                return build.const(False, BOOL)  # written on purpose, like the start of a maximum
+            case Select(condition, then, otherwise):
+                return build.select(condition, is_bad(then), is_bad(otherwise))
+        return ~build.equal(value, value) if kind == "NaN" else build.equal(build.apply("abs", value), np.inf)
+
+    def watch(block: Block, loops: tuple[Var, ...]) -> Iterator[Statement]:
+        for statement in block:
+            inner = (*loops, statement.var) if isinstance(statement, For | Loop) else loops
+            yield from with_body(statement, watch(statement.children(), inner))
+            if isinstance(statement, Store) and statement.tensor.dtype in FLOATS:
+                is_sum = statement.combine in ("add", "mul")
+                bad = is_bad(statement.tensor[statement.index] if is_sum else statement.value)
+                place = " at " + ", ".join(f"{var.name} = {{}}" for var in loops) if loops else ""
+                message = f"The first {kind} arises in {describe(statement)}{place}."
+                if not build.is_const(bad, False):
+                    yield Check(~bad, Fault("internal", message, ""), loops)
+
+    return replace(program, body=tuple(watch(program.body, ())))
+
+
+def describe(store: Store) -> str:
+    target = store.tensor
+    if not target.is_derivative:
+        return f"stage {target.stage}"
+    sources = [source.stage for source in ordered(store.reads) if source.is_derivative and source.stage != target.stage]
+    return (
+        f"the derivative between {sources[-1]} and {target.stage}" if sources else f"the derivative of {target.stage}"
+    )
+
+
+def first_bad(arrays: Mapping[str, NDArray[np.generic]], kind: str) -> str | None:
+    """The first such element of these arrays, as text."""
+    for name, array in arrays.items():
+        if array.dtype.kind == "f" and (bad := np.isnan(array) if kind == "NaN" else np.isinf(array)).any():
+            index = [int(position) for position in np.unravel_index(bad.argmax(), bad.shape)]
+            return f"{name}{index}" if index else name
+    return None

@@ -1,0 +1,60 @@
+"""What a call asks for, and the program that computes it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gradpipe.autodiff.batch import batched
+from gradpipe.autodiff.variants import Seed, gradient, jvp
+from gradpipe.errors import pointer_to
+from gradpipe.ir.dtypes import FLOATS
+from gradpipe.ir.model import Model
+from gradpipe.ir.statements import Program
+from gradpipe.schedule.passes import prepare
+from gradpipe.schedule.setting import Setting
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Arguments are the inputs, then the cotangents, then the tangents.
+
+    Results are the outputs, then the gradients if there is a `wrt`, then, if there are `tangents`, the derivatives
+    along them: of the gradients, or else of the float outputs. Without `cotangents`, the first output gets 1.
+    With `directions`, the tangents (or else the cotangents) have a leading axis, and only the last group of
+    results is returned, with that axis. `watch` makes a program that stops at the first such value.
+    """
+
+    wrt: tuple[str, ...] | None = None
+    cotangents: tuple[str, ...] | None = None
+    tangents: tuple[str, ...] | None = None
+    batch: tuple[str, ...] = ()
+    directions: bool = False
+    careful: bool = False
+    watch: Literal["NaN", "infinity"] | None = None
+
+
+def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) -> Program:
+    """The program before it is scheduled."""
+    program = model.program
+    input_names = [entry.spec.name for entry in model.inputs]
+    output_names = [entry.spec.name for entry in model.outputs]
+    if variant.batch:
+        tensors = (program.parameters[input_names.index(name)].tensor for name in variant.batch)
+        pointers = (pointer_to("inputs", name) for name in variant.batch)
+        program = batched(program, dict(zip(tensors, pointers, strict=True)))
+    program = prepare(program, setting)
+    inputs = {name: parameter.tensor for name, parameter in zip(input_names, program.parameters, strict=True)}
+    outputs = dict(zip(output_names, program.outputs, strict=True))
+
+    earlier, derived = program, [output for output in program.outputs if output.dtype in FLOATS]
+    if variant.wrt is not None:
+        seeds = variant.cotangents and [Seed(outputs[name], "cotangents", name) for name in variant.cotangents]
+        program = gradient(program, [inputs[name] for name in variant.wrt], seeds, tape_bytes)
+        derived = list(program.outputs[len(outputs) :])
+    if variant.tangents is not None:
+        earlier = program
+        program = jvp(program, [Seed(inputs[name], "tangents", name) for name in variant.tangents], derived)
+    if variant.directions:
+        directions = program.parameters[len(earlier.parameters) :]
+        program = replace(program, outputs=program.outputs[len(earlier.outputs) :])
+        program = batched(program, {parameter.tensor: "" for parameter in directions})
+    return program

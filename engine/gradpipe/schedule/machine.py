@@ -1,0 +1,14 @@
+"""What the scheduler knows of the processor."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`cache_bytes` is one core's second-level cache. With `cheap_masks`, a masked access costs no more."""
+
+    vector_bytes: int
+    registers: int
+    cheap_masks: bool
+    cache_bytes: int
+    cores: int
