@@ -1,0 +1,31 @@
+"""Small pipelines that the differential tests once found wrong, with values worked out another way."""
+
+import numpy as np
+from language.harness import pipeline
+from pipelines.properties import compiled
+from pipelines.strategies import Case
+
+
+def program_of(stages, values, **fields):
+    return compiled(Case(pipeline(stages, values, **fields), values, {}, 0))
+
+
+def gradient(stages, values, **fields):
+    """Of the sum of y."""
+    program = program_of(stages, values, **fields)
+    return program.gradient(values, {"y": np.ones_like(program.forward(values).outputs["y"])}).gradients
+
+
+def loop(steps, stages=(), **states):
+    state = [{"name": name, "init": init, "next": following} for name, (init, following) in states.items()]
+    return {"kind": "loop", "steps": steps, "state": state, "stages": list(stages)}
+
+
+def test_the_derivative_of_a_states_init_does_not_see_its_final_value():
+    actual = gradient(loop(3, y=("tanh(x)", "y / 2")), {"x": 0.5})["x"]
+    np.testing.assert_allclose(actual, 1 / np.cosh(0.5) ** 2 / 8)
+
+
+def test_a_search_in_a_loop_finds_the_same_extreme_on_the_way_back():
+    actual = gradient(loop(2, v=("x", "v / 2"), y=("0", "min(v)")), {"x": [3.0, 1.0, 2.0]})["x"]
+    np.testing.assert_allclose(actual, [0, 0.5, 0])
