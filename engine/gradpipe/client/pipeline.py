@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import TypeAdapter
@@ -20,6 +20,8 @@ from gradpipe.results import Explanation, Result, Signature, TensorSpec
 if TYPE_CHECKING:  # They import SciPy, which most clients can do without.
     from gradpipe.checking import CheckResult
     from gradpipe.fitting import Job, Method
+
+Names = Iterable[str] | None
 
 
 class RemotePipeline:
@@ -42,40 +44,40 @@ class RemotePipeline:
         self._connection = connection
         self._path = f"/v1/pipelines/{self.id}"
 
-    def forward(self, inputs: Tensors, batch: Sequence[str] | None = None) -> Result:
+    def forward(self, inputs: Tensors, batch: Names = None) -> Result:
         return self._run("forward", {"inputs": inputs}, batch=batch)
 
     def gradient(
         self,
         inputs: Tensors,
         cotangents: Tensors | None = None,
-        wrt: Sequence[str] | None = None,
+        wrt: Names = None,
         layout: Literal["summed", "per_output"] = "summed",
-        batch: Sequence[str] | None = None,
+        batch: Names = None,
     ) -> Result:
-        return self._run("gradient", {"inputs": inputs, "cotangents": cotangents}, wrt=wrt, layout=layout, batch=batch)
+        return self._run(
+            "gradient", {"inputs": inputs, "cotangents": cotangents}, wrt=wrt, layout=[layout], batch=batch
+        )
 
     def jvp(self, inputs: Tensors, tangents: Tensors) -> Result:
         return self._run("jvp", {"inputs": inputs, "tangents": tangents})
 
-    def hvp(
-        self, inputs: Tensors, tangents: Tensors, cotangents: Tensors | None = None, wrt: Sequence[str] | None = None
-    ) -> Result:
+    def hvp(self, inputs: Tensors, tangents: Tensors, cotangents: Tensors | None = None, wrt: Names = None) -> Result:
         return self._run("hvp", {"inputs": inputs, "tangents": tangents, "cotangents": cotangents}, wrt=wrt)
 
-    def jacobian(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> Result:
+    def jacobian(self, inputs: Tensors, wrt: Names = None) -> Result:
         return self._run("jacobian", {"inputs": inputs}, wrt=wrt)
 
-    def hessian(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> Result:
+    def hessian(self, inputs: Tensors, wrt: Names = None) -> Result:
         return self._run("hessian", {"inputs": inputs}, wrt=wrt)
 
     def explain(self) -> Explanation:
         return TypeAdapter(Explanation).validate_python(self._connection.json("GET", f"{self._path}/explain"))
 
-    def check(self, inputs: Tensors, wrt: Sequence[str] | None = None) -> "CheckResult":
+    def check(self, inputs: Tensors, wrt: Names = None) -> "CheckResult":
         from gradpipe.checking import CheckResult
 
-        request = {"inputs": as_json(inputs, "inputs"), "wrt": wrt}
+        request = {"inputs": as_json(inputs, "inputs"), "wrt": list(wrt or ())}
         return TypeAdapter(CheckResult).validate_python(
             self._connection.json("POST", f"{self._path}/check", json=request)
         )
@@ -83,7 +85,7 @@ class RemotePipeline:
     def minimize(
         self,
         inputs: Tensors,
-        wrt: Sequence[str] | None = None,
+        wrt: Names = None,
         method: "Method" = "lbfgs",
         bounds: Mapping[str, Tensors] | None = None,
         max_steps: int | None = None,
@@ -92,14 +94,14 @@ class RemotePipeline:
         progress: bool = True,
     ) -> "Job":
         """Waits for the job, which stays on the service. Ctrl-C cancels it."""
+        from gradpipe.fitting import Options
+
+        options = Options.of(method=method, max_steps=max_steps, tolerance=tolerance, learning_rate=learning_rate)
         request = {
             "inputs": as_json(inputs, "inputs"),
-            "wrt": wrt,
-            "method": method,
+            "wrt": list(wrt or ()),
             "bounds": {name: as_json(ends, "bounds", name) for name, ends in (bounds or {}).items()},
-            "max_steps": max_steps,
-            "tolerance": tolerance,
-            "learning_rate": learning_rate,
+            **options.model_dump(exclude_unset=True),
         }
         once = {"Idempotency-Key": uuid.uuid4().hex}
         started = self._connection.json("POST", f"{self._path}/minimize", json=request, headers=once)
@@ -124,7 +126,7 @@ class RemotePipeline:
                 return job
             time.sleep(1)
 
-    def _run(self, route: str, fields: Mapping[str, Tensors | None], **options: Sequence[str] | None) -> Result:
+    def _run(self, route: str, fields: Mapping[str, Tensors | None], **options: Names) -> Result:
         arrays, refs = {}, {}
         for field, tensors in fields.items():
             for name, tensor in (tensors or {}).items():
@@ -132,7 +134,7 @@ class RemotePipeline:
                     refs[f"{field}/{name}"] = tensor.ref
                 else:
                     arrays[f"{field}/{name}"] = as_array(tensor, pointer_to(field, name))
-        query = {option: value for option, value in options.items() if value}
+        query = {option: list(values) for option, values in options.items() if values is not None}
         body = binary_body(wire.encode(arrays, refs))
         with self._connection.request("POST", f"{self._path}/{route}/binary", params=query, **body) as reply:
             received, metadata = wire.decode(writable_body(reply))
