@@ -53,9 +53,8 @@ class Gate:
                 await self._app(scope, receive, send_with_id)
             else:
                 await refuse(Error("unauthorized", NO_KEY))
-        except asyncio.CancelledError:
+        except asyncio.CancelledError:  # The time to drain is over.
             await refuse(Error("overloaded", "The service is shutting down. Send the request again."))
-            raise
         except Exception:
             log.exception("request failed")
             await refuse(Error("internal", logs.BUG))
