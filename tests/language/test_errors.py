@@ -1,7 +1,3 @@
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +7,7 @@ from language.harness import DEFAULTS, declare, lowered, pipeline, results, run
 from gradpipe import Error
 from gradpipe.language.operations import OPERATIONS
 from gradpipe.language.reductions import REDUCTIONS
+from gradpipe.runtime.compiler import with_deep_stack
 from gradpipe.settings import EngineSettings
 
 VALUES = {"x": np.ones(3), "m": np.ones((3, 3)), "n": 2, "é": 1.0}
@@ -156,12 +153,12 @@ def function(expr, name="f", args=("v",), **fields):
         ({"inputs": [declare("x", [1.0], shape=["N + 1"])]}, "/inputs/0/shape/0", "'N' is not defined"),
         ({"inputs": [declare("x", [1], shape=["x[0]"])]}, "/inputs/0/shape/0", "size expression"),
         ({"functions": [function("f(v)")]}, "/functions/0/expr", "defined before"),
-        ({"functions": [function("y")]}, "/functions/0/expr", "'y' is not defined"),
+        ({"functions": [function("y")]}, "/functions/0/expr", "only its arguments"),
         ({"functions": [function("v"), function("v")]}, "/functions/1/name", "already"),
         ({"functions": [function("x", args=["x"])]}, "/functions/0/args/0", "already defined"),
         ({"functions": [function("v", derivatives=["1", "1"])]}, "/functions/0/derivatives", "one for each"),
         ({"functions": [function("é"), function("f(v)", "g", derivatives=["1"])]}, "/functions/1", "'é'"),
-        ({"blocks": [COPY | {"output": "x"}]}, "/blocks/0/output", "'x' is not defined"),
+        ({"blocks": [COPY | {"output": "x"}]}, "/blocks/0/output", "only its own names"),
         ({"blocks": [COPY | {"stages": [{"name": "z", "expr": "copy(v)"}]}]}, "/blocks/0/stages/0/expr", "before"),
     ],
 )
@@ -234,14 +231,7 @@ def test_extents_are_limited_at_run_time(stage):
     ids=["longest", "deepest"],
 )
 def test_up_to_the_limits(text, expected):
-    limit, stack = sys.getrecursionlimit(), threading.stack_size(2**28)
-    sys.setrecursionlimit(200_000)
-    try:
-        with ThreadPoolExecutor() as pool:
-            assert pool.submit(run, text, {"x": 1.0}).result() == expected
-    finally:
-        sys.setrecursionlimit(limit)
-        threading.stack_size(stack)
+    assert with_deep_stack(lambda: run(text, {"x": 1.0})) == expected
 
 
 ATOMS = ["x", "m", "n", "é", "k", "X0", "0", "1", "-1", "2.5", "True", "inf", "1e400", "9223372036854775807"]

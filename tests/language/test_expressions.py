@@ -62,6 +62,8 @@ def test_functions_of_one_float(name, reference):
         ("stop_gradient(x) * stop_gradient(a)", X * A),
         ("a + 9223372036854775807", A + np.iinfo(np.int64).max),
         ("-9223372036854775808 // -1", np.iinfo(np.int64).min),
+        ("2 * x" + " + u - x * x" * 20, 2 * X + 20 * (U - X * X)),
+        ("p" + " - a + (b > 0)" * 20, P - 20 * A + 20 * (B > 0)),
         ("  x +\n\tu", X + U),
     ],
 )

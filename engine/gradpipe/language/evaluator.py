@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS, INT
@@ -14,8 +15,9 @@ from gradpipe.language.reads import read
 from gradpipe.language.reductions import Domain, Range, reduce, without_surrogates
 from gradpipe.language.scopes import counted
 from gradpipe.language.shapes import Axis, Broadcast, axes_of, demand_not_huge, demand_not_negative
-from gradpipe.language.values import Value, convert, float_type, promoted
+from gradpipe.language.values import Value, arithmetic_type, convert, float_type, promoted
 
+LONG_SUM = 32
 NOT_A_SIZE = (
     "This is not a size expression, which may use only literals, sizes, params, integer scalar inputs, "
     "a finished loop's count, and scalar stages made of those"
@@ -69,11 +71,8 @@ class Evaluator:
                 sides = [self.value(first), *(self.value(link.operands[0]) for link in links)]
                 tests = map(self.linked, links, sides, sides[1:])
                 return OPERATIONS["and"].rule(self.use("and", place), *tests)
-            case tree.Chain(_, first, links):
-                value = self.value(first)
-                for link in links:
-                    value = self.linked(link, value, self.value(link.operands[0]))
-                return value
+            case tree.Chain():
+                return self.chain(node)
             case tree.Reduce():
                 if node not in self.reductions:
                     self.reductions[node] = self.reduction(node)
@@ -88,6 +87,19 @@ class Evaluator:
                     )
                 return self.bare(self.context.unit.call_block(self.context, node), place)
         raise AssertionError(type(node).__name__)
+
+    def chain(self, node: tree.Chain) -> Value:
+        """From the left, except that a long sum of one type is added in pairs, which keeps it shallow."""
+        value = self.value(node.first)
+        for is_sum, run in groupby(node.links, lambda link: link.name in ("+", "-")):
+            steps = [(link, self.value(link.operands[0])) for link in run]
+            if is_sum and len(steps) > LONG_SUM and {arithmetic_type(x) for _, x in steps} == {arithmetic_type(value)}:
+                terms = [value, *(self.linked(link, Value.literal(0), x) for link, x in steps)]
+                value = promoted(arithmetic_type(value), pairwise_sum, *terms)
+            else:
+                for link, operand in steps:
+                    value = self.linked(link, value, operand)
+        return value
 
     def linked(self, link: tree.Operation, left: Value, right: Value) -> Value:
         return OPERATIONS[link.name].rule(self.use(link.name, link.place), left, right)
@@ -159,6 +171,11 @@ class Evaluator:
             slopes = [body.value(derivative) for derivative in function.derivatives]
             self.calls[key] = with_slopes(value, arguments, slopes) if slopes else value
         return self.calls[key]
+
+
+def pairwise_sum(*terms: Expr) -> Expr:
+    half = len(terms) // 2
+    return pairwise_sum(*terms[:half]) + pairwise_sum(*terms[half:]) if half else terms[0]
 
 
 def unit_range(use: Use, name: str, *bounds: Expr) -> tuple[Range, Expr]:

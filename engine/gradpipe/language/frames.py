@@ -12,6 +12,7 @@ from gradpipe.ir.statements import Check, For, Statement, guarded
 from gradpipe.language.reductions import Range
 
 ALWAYS = build.const(True, BOOL)
+REMEMBERED_FACTS = 64  # every proof reads them all
 
 
 class Frame:
@@ -29,7 +30,8 @@ class Frame:
         self.homes: dict[Var | Tensor, Frame] = parent.homes if parent else {}
         # The results of the reductions that stand here, each with the conditions under which it is computed.
         self.reductions: dict[Hashable, list[tuple[frozenset[Expr], Expr]]] = defaultdict(list)
-        self.checked: dict[Expr, None] = {}
+        self.checked: set[Expr] = set()
+        self.assured = Facts()  # by the checks so far
         if isinstance(header, Range):
             self.homes[header.var] = self
 
@@ -50,15 +52,13 @@ class Frame:
         return self.level([*expr.free, *expr.tensors])
 
     def facts(self) -> Facts:
-        facts = Facts()
-        for frame in self.path:
+        facts = self.path[0].assured
+        for frame in self.path[1:]:
             match frame.header:
                 case Range(var, start, stop):
                     facts = facts.inside(var, start, stop)
                 case Expr() as condition:
                     facts = facts.assuming(condition)
-            for condition in frame.checked:
-                facts = facts.assuming(condition)
         return facts
 
     def emit(self, *statements: Statement) -> None:
@@ -66,7 +66,8 @@ class Frame:
 
     def check(self, check: Check) -> None:
         if check.ok is not ALWAYS and check.ok not in self.checked:
-            self.checked[check.ok] = None
+            self.checked.add(check.ok)
+            self.assured = Facts(self.assured.assuming(check.ok).known[-REMEMBERED_FACTS:])
             self.emit(check)
 
     def allocate(self, name: str, dtype: str, shape: Sequence[Expr], stage: str) -> Tensor:

@@ -20,6 +20,8 @@ FIELDS = {
     "scatter": TENSOR_FIELDS | {"over", "at", "combine"},
     "loop": {"index", "shape", "counter", "steps", "state", "stages", "while_", "results", "count"},
 }
+IN_A_FUNCTION = "a function sees only its arguments and the pipeline's inputs, sizes and params"
+IN_A_BLOCK = "a block sees only its own names and the pipeline's params"
 
 
 def resolve(pipeline: models.Pipeline, settings: EngineSettings) -> tree.Outline:
@@ -39,10 +41,10 @@ class Resolver:
         floats = {s for s, item in zip(symbols, pipeline.inputs, strict=True) if (item.dtype or FLOAT32) in FLOATS}
         for k, function in enumerate(pipeline.functions or ()):
             place = root / "functions" / k
-            scope.add_callee(self.function(function, place, Scope(scope), floats), place / "name")
+            scope.add_callee(self.function(function, place, Scope(scope, IN_A_FUNCTION), floats), place / "name")
         for k, block in enumerate(pipeline.blocks or ()):
             place = root / "blocks" / k
-            scope.add_callee(self.block(block, place, Scope(shared)), place / "name")
+            scope.add_callee(self.block(block, place, Scope(shared, IN_A_BLOCK)), place / "name")
         inputs = self.inputs(pipeline.inputs, symbols, root / "inputs", scope, usage)
         stages = self.stages(pipeline.stages, root / "stages", scope, usage)
         estimates = {

@@ -41,10 +41,11 @@ def check_name(name: str, place: Place) -> None:
 class Scope:
     """The names visible at one place. Functions and blocks have a namespace of their own.
 
-    `hidden` says why a name that the user may expect here is not visible.
+    `hidden` says why a name that the user may expect here is not visible, and `advice` is for any other.
     """
 
-    def __init__(self, parent: "Scope | None" = None) -> None:
+    def __init__(self, parent: "Scope | None" = None, advice: str = "") -> None:
+        self.advice: str = advice or (parent.advice if parent else "define it before this place")
         self.symbols: ChainMap[str, Symbol] = parent.symbols.new_child() if parent else ChainMap()
         self.callees: dict[str, Function | Block] = parent.callees if parent else {}
         self.hidden: ChainMap[str, str] = parent.hidden.new_child() if parent else ChainMap()
@@ -56,7 +57,7 @@ class Scope:
     def lookup(self, name: str, place: Place) -> Symbol:
         if symbol := self.find(name):
             return symbol
-        advice = self.hidden.get(normal(name)) or suggestion(name, self.symbols, "define it before this place")
+        advice = self.hidden.get(normal(name)) or suggestion(name, self.symbols, self.advice)
         raise place.error(f"The name {quoted(name)} is not defined here; {advice}")
 
     def define(self, name: str, role: Role, place: Place) -> Symbol:
