@@ -29,7 +29,7 @@ def stage_graph(outline: tree.Outline) -> tuple[StageNode, ...]:
     positions = {symbol: position for position, symbol in enumerate(symbols)}
 
     def node(symbol: tree.Symbol) -> StageNode:
-        reads = reached(symbol, lambda inner: inner not in positions) & positions.keys() - {symbol}
+        reads = [read for read in reached(symbol, lambda inner: inner not in positions) - {symbol} if read in positions]
         return StageNode(symbol.name, symbol.role, [read.name for read in sorted(reads, key=positions.__getitem__)])
 
     return tuple(map(node, symbols))
