@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 BOUNDARIES = ["zero", "clamp", "wrap", "symmetric", "reflect"]
 INTEGERS = ["int64", "int32", "int16", "int8", "uint8", "uint16", "uint32"]
-SIZES = [5, 2, 3, 4, 7, 9, 17, 37, 70, 1, 0, 16]
-POINTS = 1500  # in one nest of loops, which keeps the interpreter quick
+# Sizes, and the most points in one nest of loops: few enough for the interpreter, or enough for tiles and threads.
+SMALL = [5, 2, 3, 4, 7, 9, 17, 37, 70, 1, 0, 16], 1500
+LARGE = [70, 131, 257, 33, 3, 64, 1031, 20011], 1_000_000
 SMOOTH = [
     "tanh({})", "sin({})", "-{}", "sigmoid({})", "exp(-abs({}))", "softplus({})", "cos({})", "atan({})", "erf({})",
     "relu({})", "abs({})", "log(1 + {} ** 2)", "sqrt(0.5 + {} ** 2)", "tanh({}) ** 3", "clamp({}, -0.61, 0.73)",
@@ -72,12 +73,12 @@ class Scope:
 class Author:
     """Writes one pipeline, and makes up inputs as its expressions want them."""
 
-    def __init__(self, random, floats, may_fail, fixed_shapes):
+    def __init__(self, random, floats, may_fail, fixed_shapes, scale):
         self.random, self.floats, self.may_fail, self.fixed_shapes = random, floats, may_fail, fixed_shapes
         self.seed = random.randrange(2**32)
         self.data = np.random.default_rng(self.seed)
-        self.numbers = count()
-        self.sizes = {name: self.pick(SIZES) for name in "NMK"} | {"R": random.randint(1, 3)}
+        self.numbers, (sizes, self.points) = count(), scale
+        self.sizes = {name: self.pick(sizes) for name in "NMK"} | {"R": random.randint(1, 3)}
         self.declared, self.values, self.inputs, self.functions, self.blocks = [], {}, [], [], []
 
     def pick(self, options):
@@ -125,7 +126,9 @@ class Author:
     def extent(self, scope):
         size = self.pick(scope.sizes)
         extent = self.pick([size] * 6 + ["3", "2", "1", self.pick(list(DERIVED)).format(n=size)])
-        return extent if scope.points * self.length(extent) <= POINTS else "2" if scope.points < POINTS else "1"
+        return (
+            extent if scope.points * self.length(extent) <= self.points else "2" if scope.points < self.points else "1"
+        )
 
     def over(self, scope, extent, variable=None):
         variables = scope.variables | ({variable: extent} if variable else {})
@@ -143,7 +146,7 @@ class Author:
         return tuple(shape)
 
     def fits(self, scope, shape):
-        return all(extent[0] != "c" for extent in shape) and scope.points * prod(map(self.length, shape)) <= POINTS
+        return all(extent[0] != "c" for extent in shape) and scope.points * prod(map(self.length, shape)) <= self.points
 
     def indexed(self, scope, shape):
         index = [self.name("i") for _ in shape]
@@ -293,7 +296,7 @@ class Author:
         clauses = []
         for _ in range(number):
             variable, extent, bounds = self.name("k"), self.extent(scope), None
-            outer = [(i, own) for i, own in scope.variables.items() if scope.points * self.length(own) <= POINTS]
+            outer = [(i, own) for i, own in scope.variables.items() if scope.points * self.length(own) <= self.points]
             if outer and self.chance(0.25):
                 i, extent = self.pick(outer)
                 bounds = self.pick([i, f"{i} + 1, {extent}", f"{i}, -1, -1", f"max({i} - 2, 0), {i} + 1"])
@@ -383,7 +386,7 @@ class Author:
         def earlier():
             axis, subscripts = self.random.randrange(len(index)), list(index)
             i, extent = index[axis], shape[axis]
-            if self.chance(0.2) and inner.points * self.length(extent) <= POINTS:
+            if self.chance(0.2) and inner.points * self.length(extent) <= self.points:
                 k = subscripts[axis] = self.name("k")
                 span = f"{i} + 1, {extent}" if i in reverse else i
                 term = f"{stage['name']}[{', '.join(subscripts)}] / 8"
@@ -484,9 +487,9 @@ class Author:
         return self.define(scope, shape, index=index, expr=f"{self.real(inner, 1)} + ({risk} if {guard} else 0)")
 
 
-def write_case(random, floats=("float32", "float64"), may_fail=False, fixed_shapes=False):
+def write_case(random, floats=("float32", "float64"), may_fail=False, fixed_shapes=False, scale=SMALL):
     """With `fixed_shapes`, no output's shape depends on the values of float inputs."""
-    return Author(random, floats, may_fail, fixed_shapes).case()
+    return Author(random, floats, may_fail, fixed_shapes, scale).case()
 
 
 def cases(**options):

@@ -47,7 +47,8 @@ def philox(name: str, dtype: str) -> Callable[..., Any]:
 
 
 def power(x: Any, y: Any) -> Any:
-    return pow(int(x), max(int(y), 0), 2**64) if isinstance(x, np.integer) else np.power(x, y)
+    """`np.power` takes a square root for 0.5, and so gives NaN for -inf, where IEEE 754 gives inf."""
+    return pow(int(x), max(int(y), 0), 2**64) if isinstance(x, np.integer) else np.float_power(x, y)
 
 
 def mirror(i: Any, n: Any, repeats_edge: bool) -> int:
