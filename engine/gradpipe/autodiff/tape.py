@@ -60,15 +60,21 @@ def reverse_loop(step: Step, budget: int, enclosing: frozenset[Var]) -> tuple[Bl
     loop, t = step.loop, step.loop.var
     taped, again = choose_tape(step)
 
-    setup: Block = ()
+    setup: list[Store] = []
+
+    def named(name: str, value: Expr) -> Expr:
+        """A shape can't mention a loop's variable. And outside all loops, a name saves repeating a formula."""
+        if not value.args or (enclosing and value.free.isdisjoint(enclosing)):
+            return value
+        setup.append(Store(Tensor(name, INT), (), value))
+        return build.maximum(setup[-1].tensor[()], value.bounds[0])
+
     shared: list[Tensor] = []
-    steps = build.maximum(loop.stop, 0)
-    if steps.free & enclosing:  # a shape can't mention a loop's variable
-        shared.append(Tensor("steps", INT))
-        setup, steps = (Store(shared[0], (), steps),), shared[0][()]
+    steps = named("steps", build.maximum(loop.stop, 0))
     most = loop.stop.bounds[1]
     segment = build.maximum(build.const(budget) // build.maximum(size_in_bytes(taped), 1), SHORTEST_SEGMENT)
     fits = most <= segment.bounds[0]
+    segment = segment if fits else named("segment", segment)
     length = build.const(max(most, 0)) if fits and most <= STACK_STEPS else build.minimum(steps, segment)
     tapes = {tensor: stacked(tensor, "tape", length) for tensor in taped}
     entry = t if fits else t % segment
@@ -79,12 +85,14 @@ def reverse_loop(step: Step, budget: int, enclosing: frozenset[Var]) -> tuple[Bl
     recomputed = [local for local in loop.locals if local not in tapes]
     refill: Block = ()
     if tapes and not fits:
-        forward, refill, checkpoints = with_checkpoints(forward, list(tapes.values()), steps, segment, budget)
+        (replay,) = (kept for kept in sliced((forward,), tapes.values()) if isinstance(kept, Loop))
+        group = named("group", group_length(replay, steps, segment, budget))
+        forward, refill, checkpoints = with_checkpoints(forward, replay, steps, segment, group)
         shared += checkpoints
     shared += tapes.values()
     owned = (*recomputed, *step.locals, *ordered(writes(refill) - set(shared)))
     reverse = Loop(t, loop.start, loop.stop, refill + backward, owned, not loop.reverse, step.carries)
-    return (*setup, forward), with_fresh_locals((reverse,)), tuple(shared)
+    return (*setup, forward), with_fresh_locals((reverse,)), (*(store.tensor for store in setup), *shared)
 
 
 def varying(loop: Loop) -> set[Tensor]:
@@ -150,18 +158,24 @@ def choose_tape(step: Step) -> tuple[list[Tensor], Block]:
     return ordered(reads(again + step.backward) & kept), again
 
 
-def with_checkpoints(
-    forward: Loop, tapes: list[Tensor], steps: Expr, segment: Expr, budget: int
-) -> tuple[Loop, Block, list[Tensor]]:
-    """The recording loop with checkpoints, what refills the tapes before a reverse step, and the checkpoints."""
-    t = forward.var
-    (replay,) = (loop for loop in sliced((forward,), tapes) if isinstance(loop, Loop))
-    states = [carry.state for carry in replay.carries]
+def group_length(replay: Loop, steps: Expr, segment: Expr, budget: int) -> Expr:
+    """How many segments in a row have their checkpoints at once: all, if the budget allows."""
     segments = (steps + segment - 1) // segment
     root = build.cast(build.apply("sqrt", build.cast(segments, FLOAT64)), INT) + 1
-    roomy = segments <= build.const(budget) // build.maximum(size_in_bytes(states), 1)
-    group = build.maximum(build.select(roomy, segments, root), 1)
-    slots = build.select(steps > segment, group + segments // group + 1, 0)
+    fitting = build.const(budget) // build.maximum(size_in_bytes(carry.state for carry in replay.carries), 1)
+    return build.maximum(build.select(segments <= fitting, segments, root), 1)
+
+
+def with_checkpoints(
+    forward: Loop, replay: Loop, steps: Expr, segment: Expr, group: Expr
+) -> tuple[Loop, Block, list[Tensor]]:
+    """The recording loop with checkpoints, what refills the tapes before a reverse step, and the checkpoints.
+
+    `replay` is the part of the recording loop that the tapes need.
+    """
+    t = forward.var
+    states = [carry.state for carry in replay.carries]
+    slots = build.select(steps > segment, group + (steps + segment - 1) // segment // group + 1, 0)
     checkpoints = {state: stacked(state, "checkpoints", slots) for state in states}
 
     def slot(number: Expr) -> Expr:

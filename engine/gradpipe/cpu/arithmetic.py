@@ -99,7 +99,7 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value, dividend: Expr, divisor: 
     if lanes_of(x) and max(map(abs, dividend.bounds + divisor.bounds)) < EXACT_IN_FLOAT64:
         wide = shaped(DOUBLE, lanes_of(x))  # no processor divides vectors of integers
         quotient = b.fptosi(b.intrinsic("floor", b.fdiv(b.sitofp(x, wide), b.sitofp(y, wide))), x.type)
-        quotient = freeze(b, quotient)
+        quotient = b.freeze(quotient)
     elif dividend.bounds[0] >= 0 and divisor.bounds[0] > 0:
         quotient = b.udiv(x, b.intrinsic("umax", y, one))
     else:
@@ -110,13 +110,6 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value, dividend: Expr, divisor: 
     if divisor.bounds[0] > 0:
         return quotient
     return b.select(by_zero, zero, b.select(by_minus_one, b.sub(zero, x), quotient))
-
-
-def freeze(b: Builder, value: ir.Value) -> ir.Value:
-    """An idle lane may hold anything, but not poison, which would make a branch on the mask undefined."""
-    frozen = ir.instructions.Instruction(b.block, value.type, "freeze", [value])
-    b._insert(frozen)
-    return frozen
 
 
 def fold_index(b: Builder, op: str, index: ir.Value, extent: ir.Value) -> ir.Value:

@@ -33,6 +33,14 @@ def listed(element: ir.Type, numbers: Sequence[int]) -> ir.Value:
     return Literal(shaped(element, len(numbers)), "<" + ", ".join(f"{element} {number}" for number in numbers) + ">")
 
 
+class Shuffle(ir.instructions.ShuffleVector):  # type: ignore[misc]
+    """llvmlite's own insists on an object for each lane of the mask."""
+
+    def __init__(self, block: ir.Block, first: ir.Value, second: ir.Value, lanes: ir.Value) -> None:
+        type = shaped(first.type.element, lanes_of(lanes))
+        ir.instructions.Instruction.__init__(self, block, type, "shufflevector", [first, second, lanes])
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, function: ir.Function, features: frozenset[str]) -> None:
         """`setup` adds to the function's first block, which runs before everything else."""
@@ -70,6 +78,17 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
             return Literal(type, f"splat ({scalar})")
         first = self.insert_element(Literal(type, "poison"), scalar, I32(0))
         return self.shuffle_vector(first, Literal(type, "poison"), Literal(shaped(I32, lanes), "zeroinitializer"))
+
+    def shuffle_vector(self, first: ir.Value, second: ir.Value, lanes: ir.Value) -> ir.Value:
+        shuffle = Shuffle(self.block, first, second, lanes)
+        self._insert(shuffle)
+        return shuffle
+
+    def freeze(self, value: ir.Value) -> ir.Value:
+        """An idle lane may hold anything but poison, which would make a branch on the mask undefined."""
+        frozen = ir.instructions.Instruction(self.block, value.type, "freeze", [value])
+        self._insert(frozen)
+        return frozen
 
     def pick(self, vector: ir.Value, lanes: Sequence[int], other: ir.Value | None = None) -> ir.Value:
         return self.shuffle_vector(vector, other or Literal(vector.type, "poison"), listed(I32, lanes))

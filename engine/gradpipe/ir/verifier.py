@@ -21,7 +21,11 @@ def verify(program: Program) -> None:
     sizes = {extent for parameter in program.parameters for extent in parameter.extents}
     written = writes(program.body)
     expect(not written & inputs, "an input is written", written & inputs)
-    expect(not written & set(locals_in(program.body)), "a local is written outside its loop", written)
+    expect(
+        not written & set(locals_in(program.body)),
+        "a local is written outside its loop",
+        written & set(locals_in(program.body)),
+    )
     expect(set(program.results) <= written, "an output is never written", set(program.results) - written)
     expect(len(set(program.results)) == len(program.results), "an output is repeated", program.results)
     verify_scopes(program.body, sizes | {THREADS}, inputs | written)

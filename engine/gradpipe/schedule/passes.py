@@ -1,24 +1,88 @@
-from dataclasses import replace
-from gradpipe.ir.expr import Apply
-from gradpipe.ir.operators import OPERATORS
-from gradpipe.ir.rewrite import *
+"""The scheduler, as lists of passes. Any pass in `OPTIONAL` can be left out, and the result must not change."""
+
+from collections.abc import Callable, Iterable
+
+from gradpipe.ir.statements import Program
+from gradpipe.ir.verifier import verify
+from gradpipe.schedule.checks import hoist_checks
+from gradpipe.schedule.contractions import pack_factors
+from gradpipe.schedule.distribute import distribute
+from gradpipe.schedule.gathers import scatter_to_gather
+from gradpipe.schedule.kernels import CHOICES, make_kernels
+from gradpipe.schedule.merge import merge_nests
+from gradpipe.schedule.padding import pad_boundaries
+from gradpipe.schedule.pointwise import assemble, drop_copies, inline
+from gradpipe.schedule.reciprocals import use_reciprocals
+from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
+from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.simplify import expand_operators, remove_dead_code, simplify
+from gradpipe.schedule.widen import widen_sums
+
+Pass = Callable[[Program, Setting], Program]
+
+# Before differentiation. These keep to single assignment, and make the adjoint simpler.
+PREPARE: tuple[Pass, ...] = (
+    remove_dead_code,
+    simplify,
+    hoist_checks,
+    unroll_reductions,
+    simplify,
+    pad_boundaries,
+    distribute,
+)
+
+# After it, for every target: take the program apart into single stores, simplify those, and fuse them again.
+STREAMLINE: tuple[Pass, ...] = (
+    expand_operators,
+    hoist_checks,
+    forward_scalars,
+    distribute,
+    scatter_to_gather,
+    assemble,
+    drop_copies,
+    inline,
+    assemble,
+    drop_copies,
+    simplify,
+    pack_factors,
+    widen_sums,
+    inline,
+    merge_nests,
+    forward_scalars,
+    remove_dead_code,
+    use_reciprocals,
+)
+
+REQUIRED = {"expand_operators"}
+OPTIONAL = sorted({step.__name__ for step in (*PREPARE, *STREAMLINE, make_kernels)} - REQUIRED | set(CHOICES))
 
 
-def prepare(p, s):
-    return p
+def run(passes: Iterable[Pass], program: Program, setting: Setting) -> Program:
+    for step in passes:
+        if setting.allows(step.__name__):
+            program = step(program, setting)
+    verify(program)
+    return program
 
 
-def plain(p):
-    def rule(n):
-        if isinstance(n, Apply) and OPERATORS[n.op].expansion:
-            return OPERATORS[n.op].expansion(*n.args)
-        return n
-
-    return replace(p, body=sliced(map_expressions(p.body, bottom_up(rule)), p.results))
+def prepare(program: Program, setting: Setting) -> Program:
+    return run(PREPARE, program, setting)
 
 
-def optimise(p, s):
-    return plain(p)
+def streamline(program: Program, setting: Setting) -> Program:
+    return run(STREAMLINE, program, setting)
 
 
-readable = optimise
+def optimise(program: Program, setting: Setting) -> Program:
+    """For the CPU."""
+    return run(STREAMLINE + (make_kernels,), program, setting)
+
+
+def plain(program: Program) -> Program:
+    """With only what a target needs, so that everything runs in the order written."""
+    return expand_operators(program)
+
+
+def readable(program: Program, setting: Setting) -> Program:
+    """Tidied for people, with each stage still a tensor."""
+    return run((expand_operators, forward_scalars, assemble, simplify), program, setting)

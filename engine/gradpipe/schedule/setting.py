@@ -44,16 +44,19 @@ class Setting:
                 return build.evaluate(op, operands, INT)
         return USUAL_SEGMENT
 
+    def allows(self, name: str) -> bool:
+        return name not in self.without
+
     def trips(self, loop: For | Loop, values: Mapping[Var, float] = {}) -> float:
         if is_read_from_data(loop):
             return USUAL_SEGMENT
         return max(self.typical(loop.stop - loop.start, values), 1)
 
     def ranges(self, loops: Iterable[For | Loop], outer: Mapping[Var, float] = {}) -> dict[Var, float]:
-        """How often each of these nested loops runs."""
+        """How often each of these nested loops runs, unless `outer` says so already."""
         middles, trips = {var: count / 2 for var, count in outer.items()}, dict(outer)
         for loop in loops:
-            trips[loop.var] = self.trips(loop, middles)
+            trips[loop.var] = outer.get(loop.var) or self.trips(loop, middles)
             middles[loop.var] = self.typical(loop.start, middles) + trips[loop.var] / 2
         return trips
 

@@ -1,0 +1,56 @@
+"""Two loops that walk neighbouring axes together are one longer loop, which fills vectors better."""
+
+from dataclasses import replace
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis import Nest
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.rewrite import Index, replacing, substitute
+from gradpipe.ir.statements import For, Store, loads
+from gradpipe.schedule.costs import Surroundings
+
+LONG_ENOUGH = 8  # vectors: beyond this, a loop's ends cost too little to matter
+
+
+def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
+    """for i in range(N): for c in range(3): y[i, c] = x[i, c]  ->  for u in range(3 * N): y[0, u] = x[0, u]
+
+    The new subscript runs past its axis, to the right address in a row-major array.
+    """
+    while len(box.loops) > 1 and all(isinstance(statement, Store) for statement in box.body):
+        *rest, outer, inner = box.loops
+        trips = around.setting.ranges(box.loops, around.trips)
+        if trips[inner.var] >= LONG_ENOUGH * around.setting.machine.vector_bytes // 4 or not walk_together(box):
+            break
+        length = build.maximum(outer.stop - outer.start, 0) * build.maximum(inner.stop, 0)
+        flat = build.loop_var(inner.var.name, 0, length)
+        body = substitute(box.body, {outer.var: outer.start, inner.var: flat})
+        box = Nest((*rest, replace(inner, var=flat, stop=length)), body)
+        around = replace(around, trips={**around.trips, flat: trips[outer.var] * trips[inner.var]})
+    return box, around
+
+
+def walk_together(box: Nest) -> bool:
+    outer, inner = box.loops[-2:]
+    pair = {outer.var, inner.var}
+    if not build.is_const(inner.start, 0) or outer.var in inner.stop.free:
+        return False
+    written = [statement for statement in box.body if isinstance(statement, Store)]
+    if any(store.tensor in store.reads and store.index for store in written):
+        return False
+    reading = [load for load in loads(box.body) if load.free & pair]
+    elements = [(load.tensor, load.args) for load in reading] + [(store.tensor, store.index) for store in written]
+    if not all(is_flat_walk(tensor, index, outer, inner) for tensor, index in elements):
+        return False
+    elsewhere = replacing({load: build.load(Tensor("hole", load.dtype)) for load in reading})
+    return all(elsewhere(store.value).free.isdisjoint(pair) for store in written)
+
+
+def is_flat_walk(tensor: Tensor, index: Index, outer: For, inner: For) -> bool:
+    """It has the variables on two neighbouring axes, the second of which the inner loop covers; or not at all."""
+    axes = [axis for axis, part in enumerate(index) if outer.var in part.free or inner.var in part.free]
+    if len(axes) != 2:
+        return not axes
+    first, second = axes
+    is_shifted = (index[first] - outer.var).free.isdisjoint((outer.var, inner.var))
+    return second == first + 1 and is_shifted and index[second] is inner.var and tensor.shape[second] is inner.stop

@@ -1,0 +1,88 @@
+"""Contractions: sums of products in which each factor is used many times. They get a register tile."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import prod
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis import Nest, wrap
+from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
+from gradpipe.ir.rewrite import replacing
+from gradpipe.ir.statements import Block, Program, Statement, Store, nest
+from gradpipe.schedule.checks import corners
+from gradpipe.schedule.scopes import Scope, each_block
+from gradpipe.schedule.setting import Setting, is_read_from_data
+
+WORTH_PACKING = 4  # uses of each value of a factor
+
+
+def is_contraction(box: Nest) -> bool:
+    match box.body:
+        case [Store(tensor, index, Apply("mul" | "chain", factors), "add") as store] if tensor not in store.reads:
+            variables = set(box.vars)
+            summed = variables - union(part.free for part in index)
+            is_dense = not any(map(is_read_from_data, box.loops)) and not any(part.tensors for part in index)
+            return bool(summed) and is_dense and all(is_reused(factor, variables) for factor in factors)
+    return False
+
+
+def is_reused(factor: Expr, variables: set[Var]) -> bool:
+    """It lacks a variable, or like `x[i + r]`, it has two only as their sum."""
+    return bool(factor.free & variables) and (not variables <= factor.free or bool(windows(factor, variables)))
+
+
+def windows(factor: Expr, variables: set[Var]) -> list[Affine]:
+    sums = (node for node in nodes(factor) if isinstance(node, Affine) and node.exact)
+    return [node for node in sums if len(variables.intersection(node.args)) > 1]
+
+
+def pack_factors(program: Program, setting: Setting) -> Program:
+    """A factor that is computed or masked is stored first, once for each of its values.
+
+    y[i] += w[r] * (x[i + r - 1] if 0 <= i + r - 1 < N else 0)  ->  p[u] = x[u - 1] if ... else 0; y[i] += w[r] * p[i + r]
+    """
+
+    def transform(block: Block, scope: Scope) -> Iterator[Statement]:
+        for statement in block:
+            box = Nest.of(statement)
+            if scope.is_in_nest or not (box.is_box and is_contraction(box)):
+                yield statement
+                continue
+            (store,) = box.body
+            assert isinstance(store, Store) and isinstance(store.value, Apply)
+            packs = [packed(factor, store.tensor, box, scope, setting) for factor in store.value.args]
+            yield from (statement for copy, _ in packs for statement in copy)
+            yield from wrap(box.loops, [replace(store, value=build.apply(store.value.op, *(new for _, new in packs)))])
+
+    return each_block(program, transform)
+
+
+def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
+    variables = set(box.vars)
+    if isinstance(factor, Load) and not any(part.tensors or part.may_fault for part in factor.args):
+        if all(isinstance(atom, Var) for part in factor.args for atom in build.terms(part)[0]):
+            return (), factor
+    # The new tensor's axes: the windows, and the variables that stand outside them, in the order of the nest.
+    sums = windows(factor, variables)
+    bare = replacing(dict.fromkeys(sums, Var("window")))(factor).free & variables
+    axes: list[Expr] = [*sums, *(var for var in box.vars if var in bare)]
+    if any(bare & window.free for window in sums) or sum(len(w.free & variables) for w in sums) > len(
+        union(w.free for w in sums) & variables
+    ):
+        return (), factor
+    written = [part for node in nodes(factor) if isinstance(node, Load) for part in node.args]
+    axes.sort(key=lambda axis: next((k for k, part in enumerate(written) if axis.free & part.free & variables), -1))
+    ends = [corners(axis, box.loops) for axis in axes]
+    shape = tuple(end[1] - end[0] + 1 for end in ends if end)
+    if len(shape) < len(axes) or not all(scope.can_shape(extent, variables) for extent in shape) or factor.may_fault:
+        return (), factor
+    if setting.elements(shape) * WORTH_PACKING > prod(setting.ranges(box.loops).values()):
+        return (), factor
+    index = tuple(build.loop_var("u", 0, extent) for extent in shape)
+    starts = [end[0] for end in ends if end]
+    value = replacing({axis: var + start for axis, var, start in zip(axes, index, starts, strict=True)})(factor)
+    # With an empty loop the factor was never evaluated, and its loads may be out of bounds.
+    runs = build.all_of(loop.start < loop.stop for loop in box.loops if loop.var not in bare)
+    pack = Tensor(f"{target.name}_factor", factor.dtype, shape, target.stage, target.is_derivative)
+    copy = nest(index, shape, Store(pack, index, build.select(runs, value, 0)))
+    return copy, pack[tuple(axis - start for axis, start in zip(axes, starts, strict=True))]

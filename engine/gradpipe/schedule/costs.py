@@ -1,0 +1,190 @@
+"""The cost model: what a nest costs in a given order, with a vector axis and a register tile."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import ceil, prod
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis import Nest, own_cost
+from gradpipe.ir.dtypes import FLOAT64
+from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
+from gradpipe.ir.operators import BOUNDARIES
+from gradpipe.ir.rewrite import Index, locals_in
+from gradpipe.ir.statements import Block, For, Loop, Store
+from gradpipe.schedule.setting import Setting
+
+# In multiplications, of which a core starts two a cycle.
+BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE = 0.6, 1.4, 2, 3
+GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM = 1.5, 4, 14
+LATENCY, LOOP_ENTRY, TRANSPOSED_ELEMENT = 8, 4, 2.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The loops in `order`. `vectors` vectors of `vector` and `copies` values of `jammed` run at once."""
+
+    order: tuple[Var, ...]
+    vector: Var | None = None
+    vectors: int = 1
+    jammed: Var | None = None
+    copies: int = 1
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a nest something is computed: it depends on these variables, and runs `repeats` times further in."""
+
+    variables: frozenset[Var]
+    repeats: float = 0
+
+
+@dataclass(frozen=True)
+class Traffic:
+    tensor: Tensor
+    index: Index
+    place: Place
+    store: Store | None = None
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """`trips` has those of the outer loops, and of any whose range is not typical.
+
+    `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
+    """
+
+    setting: Setting
+    trips: Mapping[Var, float]
+    movable: frozenset[Tensor] = frozenset()
+    share: float = 1
+
+
+class Costs:
+    def __init__(self, box: Nest, around: Surroundings) -> None:
+        setting = around.setting
+        self.box, self.setting, self.movable, self.share = box, setting, around.movable, around.share
+        self.trips = setting.ranges(box.loops, around.trips)
+        self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
+        self.written = union(statement.writes for statement in box.body)
+        self.work: defaultdict[Place, float] = defaultdict(float)
+        self.traffic: list[Traffic] = []
+        self.ragged: set[Var] = set()  # inner variables that start at a different value in each iteration
+        self.is_wide = False
+        self.seen: set[Expr] = set()
+        self.visit(box.body, ())
+        self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
+        self.size = sum(self.work.values()) + len(self.traffic)
+        self.strides: dict[tuple[int, Var | None], int | None] = {}
+
+    def visit(self, block: Block, inner: tuple[For | Loop, ...]) -> None:
+        trips = self.setting.ranges(inner, self.trips)
+
+        def place(free: frozenset[Var], tensors: frozenset[Tensor]) -> Place:
+            if not (tensors.isdisjoint(self.locals) and tensors.isdisjoint(self.written)):
+                free = frozenset(self.box.vars).union(loop.var for loop in inner)
+            depth = max((k for k, loop in enumerate(inner, 1) if loop.var in free), default=0)
+            repeats = prod(trips[loop.var] for loop in inner[:depth]) if depth else 0
+            return Place(free.intersection(self.box.vars), repeats)
+
+        for statement in block:
+            for node in nodes(*statement.expressions()):
+                if node in self.seen or not (node.args or node.tensors):
+                    continue
+                self.seen.add(node)
+                self.is_wide |= node.dtype == FLOAT64 and not isinstance(node, Load) and node.args[0].dtype == FLOAT64
+                if isinstance(node, Load) and node.args:
+                    self.traffic.append(Traffic(node.tensor, node.args, place(node.free, node.tensors)))
+                elif not isinstance(node, Affine | Load):
+                    self.work[place(node.free, node.tensors)] += own_cost(node)
+            if isinstance(statement, Store):
+                address = union(part.free for part in statement.index), union(part.tensors for part in statement.index)
+                self.is_wide |= statement.value.dtype == FLOAT64 and bool(statement.value.tensors)
+                if statement.tensor not in self.locals:
+                    self.traffic.append(Traffic(statement.tensor, statement.index, place(*address), statement))
+                self.work[place(frozenset(), statement.writes)] += 0.2
+            elif isinstance(statement, For | Loop):
+                if statement.start.tensors & self.locals or statement.start.free & {*self.box.vars, *self.ragged}:
+                    self.ragged.add(statement.var)
+                self.visit(statement.body, (*inner, statement))
+            else:
+                self.visit(statement.children(), inner)
+
+    def stride(self, traffic: Traffic, vector: Var | None) -> int | None:
+        """From one lane to the next, in elements; None if that isn't a constant."""
+        key = id(traffic), vector
+        if key not in self.strides:
+            self.strides[key] = self.find_stride(traffic, vector) if vector is not None else 0
+        return self.strides[key]
+
+    def find_stride(self, traffic: Traffic, vector: Var) -> int | None:
+        total = 0
+        for axis, position in enumerate(traffic.index):
+            if isinstance(position, Apply) and position.op in BOUNDARIES and axis == len(traffic.index) - 1:
+                position = position.args[0]
+            atoms, _ = build.terms(position)
+            others = [atom for atom in atoms if atom is not vector]
+            if any(vector in atom.free or atom.free & self.ragged or atom.tensors & self.locals for atom in others):
+                return None
+            if scale := atoms.get(vector):
+                low, high = build.product(traffic.tensor.shape[axis + 1 :]).bounds
+                if low != high:
+                    return None
+                total += scale * low
+        return 1 if traffic.tensor in self.locals else total
+
+    def runs(self, plan: Plan, place: Place, at_least: int = 0) -> float:
+        """How often an instruction runs, given that it leaves the loops on which it doesn't depend."""
+        depends = [k for k, var in enumerate(plan.order, 1) if var in place.variables]
+        total = place.repeats or 1
+        for var in plan.order[: len(plan.order) if place.repeats else max([at_least, *depends])]:
+            trips = self.trips[var]
+            if var is plan.vector:
+                whole, rest = divmod(trips, self.lanes * plan.vectors)
+                trips = whole * (plan.vectors if var in place.variables else 1) + ceil(rest / self.lanes)
+            elif var is plan.jammed and var not in place.variables:
+                trips = sum(divmod(trips, plan.copies))
+            total *= trips
+        return total
+
+    def transposed(self, plan: Plan) -> dict[Tensor, int]:
+        """The tensors that are better copied first with this axis last."""
+        savings: defaultdict[tuple[Tensor, int], float] = defaultdict(float)
+        for traffic in self.traffic:
+            if traffic.tensor in self.movable and self.stride(traffic, plan.vector) not in (0, 1):
+                axes = [axis for axis, part in enumerate(traffic.index) if plan.vector in part.free]
+                if len(axes) == 1 and (traffic.index[axes[0]] - plan.vector).free.isdisjoint([plan.vector]):  # type: ignore[operator]
+                    saving = self.access(traffic, plan) - VECTOR_LOAD * self.runs(plan, traffic.place)
+                    savings[traffic.tensor, axes[0]] += saving
+        return {tensor: axis for (tensor, axis), saving in savings.items() if saving > self.copying(tensor)}
+
+    def copying(self, tensor: Tensor) -> float:
+        return TRANSPOSED_ELEMENT * self.setting.elements(tensor.shape) * self.share
+
+    def access(self, traffic: Traffic, plan: Plan) -> float:
+        stride, store = self.stride(traffic, plan.vector), traffic.store
+        if store and store.combine and stride == 0 and plan.vector is not None:
+            depth = plan.order.index(plan.vector)
+            return HORIZONTAL_SUM * self.runs(plan, traffic.place, depth)
+        each: float = BROADCAST if stride == 0 else VECTOR_LOAD if stride == 1 else self.lanes * GATHERED_LANE
+        if stride in (-1, 2, 3, 4):
+            each = SHUFFLE * abs(stride)
+        if store:
+            is_scattered = each == self.lanes * GATHERED_LANE
+            each = self.lanes * SCATTERED_LANE if is_scattered else each * VECTOR_STORE * (1.5 if store.combine else 1)
+        return each * self.runs(plan, traffic.place)
+
+    def total(self, plan: Plan, is_sequential: bool) -> float:
+        transposed = self.transposed(plan) if self.movable else {}
+        busy = sum(weight * self.runs(plan, place) for place, weight in self.work.items())
+        busy += sum(
+            VECTOR_LOAD * self.runs(plan, t.place) if t.tensor in transposed else self.access(t, plan)
+            for t in self.traffic
+        )
+        busy += LOOP_ENTRY * self.runs(plan, Place(frozenset()), len(plan.order) - 1)
+        # An iteration that waits for the one before it takes a latency, however little it does.
+        last = plan.order[-1]
+        waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
+        iterations = self.runs(plan, Place(frozenset()), len(plan.order))
+        waiting = iterations * (2 * self.size if is_sequential else LATENCY if waits else 1)
+        return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -1,0 +1,68 @@
+"""Loop fission: every store gets a nest of its own, so that later passes can fuse them as they see fit.
+
+A reduction's result becomes a tensor on the way. Before differentiation, that is what saves it for the adjoint.
+"""
+
+from dataclasses import replace
+
+from gradpipe.ir import build
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.rewrite import Place, locals_in, relocate, with_body
+from gradpipe.ir.statements import Block, For, If, Program, Statement
+from gradpipe.schedule.dependence import role
+from gradpipe.schedule.scopes import Scope, each_block, pinned
+from gradpipe.schedule.setting import Setting, is_read_from_data
+
+
+def distribute(program: Program, setting: Setting) -> Program:
+    """
+    for i:                                  for i: t[i] = 0
+        t = 0                        ->     for i: for j: t[i] += a[i, j]
+        for j: t += a[i, j]                 for i: y[i] = exp(t[i])
+        y[i] = exp(t)
+    """
+
+    def transform(block: Block, scope: Scope) -> Block:
+        return tuple(part for statement in block for part in split(statement, scope))
+
+    return each_block(program, transform)
+
+
+def split(statement: Statement, scope: Scope) -> Block:
+    if len(statement.children()) < 2:
+        return (statement,)
+    if isinstance(statement, If) and scope.is_in_nest and statement.condition.tensors.isdisjoint(statement.writes):
+        return tuple(If(statement.condition, (child,)) for child in statement.body)
+    if not isinstance(statement, For) or is_read_from_data(statement):
+        return (statement,)  # a sparse structure is walked once
+    if role(statement.var, statement.body, statement.locals) == "sequential":
+        return (statement,)
+    fixed, changing = pinned(statement.body), set(locals_in([statement]))
+    can_grow = build.is_const(statement.start, 0) and scope.can_shape(statement.stop)
+
+    def grows(local: Tensor) -> bool:
+        is_regular = all(extent.tensors.isdisjoint(changing) for extent in local.shape)
+        return can_grow and is_regular and local not in fixed
+
+    # Statements stay together from the first to the last use of a local that can't gain an axis.
+    last = {tensor: position for position, s in enumerate(statement.body) for tensor in s.reads | s.writes}
+    runs: list[list[Statement]] = []
+    until = -1
+    for position, child in enumerate(statement.body):
+        if position > until:
+            runs.append([])
+        runs[-1].append(child)
+        kept = (local for local in (child.reads | child.writes).intersection(statement.locals) if not grows(local))
+        until = max([until, *(last[local] for local in kept)])
+
+    def users(local: Tensor) -> int:
+        return sum(any(local in child.reads or local in child.writes for child in run) for run in runs)
+
+    places = {local: with_axis(local, statement) for local in statement.locals if users(local) > 1}
+    shell = replace(statement, locals=tuple(local for local in statement.locals if local not in places))
+    return tuple(part for run in runs for part in with_body(shell, relocate(run, places)))
+
+
+def with_axis(local: Tensor, loop: For) -> Place:
+    grown = replace(local, shape=(loop.stop, *local.shape))
+    return lambda index: (grown, (loop.var, *index))

@@ -1,0 +1,99 @@
+"""Value and gradient in one sweep: nests over the same iterations become one, and share their subexpressions."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradpipe.ir.analysis import Nest, wrap
+from gradpipe.ir.expr import Expr, Tensor, Var, ordered
+from gradpipe.ir.rewrite import relocate, replacing, substitute
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, walk, writes
+from gradpipe.schedule.checks import has_check
+from gradpipe.schedule.cluster import cluster
+from gradpipe.schedule.contractions import is_contraction
+from gradpipe.schedule.dependence import accesses, aligned_axes, commute, role
+from gradpipe.schedule.pointwise import Uses
+from gradpipe.schedule.scopes import Scope, each_block
+from gradpipe.schedule.setting import Setting
+
+
+def merge_nests(program: Program, setting: Setting) -> Program:
+    """
+    for i: t[i] = exp(x[i])                 for i:
+    for i: loss += t[i]              ->         t = exp(x[i])
+    for i: d_x[i] = t[i]                        loss += t
+                                                d_x[i] = t
+    """
+
+    def transform(block: Block, scope: Scope) -> Block:
+        if sum(isinstance(statement, For) for statement in block) < 2:
+            return block
+        merged = [
+            statement
+            for group in cluster(block, mergeable, join)
+            for statement in (group.summary.block() if group.summary else group.statements)
+        ]
+        uses = Uses(tuple(merged))
+        inner = {tensor for tensor in scope.private if len({*uses.readers[tensor], *uses.writers[tensor]}) == 1}
+        return tuple(result for statement in merged for result in with_scalars(statement, inner))
+
+    return each_block(program, transform)
+
+
+def mergeable(statement: Statement) -> Nest | None:
+    box = Nest.of(statement)
+    if not box.loops or has_check(statement) or is_contraction(box):
+        return None
+    is_scan = not statement.reads.isdisjoint(statement.writes)
+    return None if is_scan and any(role(var, (statement,)) == "sequential" for var in box.vars) else box
+
+
+def join(first: Nest, second: Nest) -> Nest | None:
+    if len(first.loops) != len(second.loops):
+        return None
+    same: dict[Var, Expr] = {theirs: ours for ours, theirs in zip(first.vars, second.vars, strict=True)}
+    as_ours = replacing(same)
+    for ours, theirs in zip(first.loops, second.loops, strict=True):
+        if ours.start is not as_ours(theirs.start) or ours.stop is not as_ours(theirs.stop):
+            return None
+    bound = {loop.var for loop in walk(second.body) if isinstance(loop, For | Loop)}
+    bounds = frozenset().union(*(loop.start.tensors | loop.stop.tensors for loop in first.loops))
+    if not bound.isdisjoint(first.vars) or bounds & writes(first.body + second.body):
+        return None
+    body = substitute(second.body, {old: new for old, new in same.items() if old is not new})
+    met = (writes(first.body) & (reads(body) | writes(body))) | (reads(first.body) & writes(body))
+    if met:
+        uses = accesses(s for s in first.body + body if not met.isdisjoint(s.reads | s.writes))
+        if not all(t in uses and (commute(uses[t]) or all(aligned_axes(v, uses[t]) for v in first.vars)) for t in met):
+            return None
+    innermost = replace(first.loops[-1], locals=first.loops[-1].locals + second.loops[-1].locals)
+    return Nest((*first.loops[:-1], innermost), tuple(with_shared_conditions(first.body + body)))
+
+
+def with_shared_conditions(body: Block) -> Iterator[Statement]:
+    waiting: Statement | None = None
+    for statement in body:
+        if isinstance(waiting, If) and isinstance(statement, If) and waiting.condition is statement.condition:
+            if waiting.condition.tensors.isdisjoint(waiting.writes):
+                waiting = If(waiting.condition, waiting.body + statement.body)
+                continue
+        if waiting:
+            yield waiting
+        waiting = statement
+    if waiting:
+        yield waiting
+
+
+def with_scalars(statement: Statement, inner: set[Tensor]) -> Block:
+    """Tensors of which each iteration sets and uses only its own element become locals."""
+    box = Nest.of(statement)
+    if not box.loops or not (candidates := inner & statement.writes):
+        return (statement,)
+    uses = accesses(box.body)
+    scalars: dict[Tensor, Tensor] = {}
+    for tensor in ordered(candidates):
+        first = next(child for child in box.body if tensor in child.reads | child.writes)
+        is_set_first = isinstance(first, Store) and not first.combine and tensor not in first.reads
+        if is_set_first and len({use.index for use in uses[tensor]}) == 1 and tensor.shape:
+            scalars[tensor] = replace(tensor, shape=())
+    body = relocate(box.body, {old: lambda index, new=new: (new, ()) for old, new in scalars.items()})  # type: ignore[misc]
+    return wrap((*box.loops[:-1], replace(box.loops[-1], locals=(*box.loops[-1].locals, *scalars.values()))), body)

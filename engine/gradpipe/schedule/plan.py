@@ -1,0 +1,224 @@
+"""Choosing a nest's loop order, its vector axis and its register tile, and rebuilding it so."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis import Nest, cost, wrap
+from gradpipe.ir.expr import Tensor, Var, union
+from gradpipe.ir.rewrite import Place, relocate
+from gradpipe.ir.statements import Block, For, Statement, Store, stores, walk
+from gradpipe.schedule.collapse import collapsed
+from gradpipe.schedule.contractions import is_contraction
+from gradpipe.schedule.costs import Costs, Plan, Surroundings
+from gradpipe.schedule.dependence import role
+from gradpipe.schedule.scalars import is_flat, iteration, literal_trips, unrolled
+from gradpipe.schedule.scopes import rehoused
+
+SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
+UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
+LIGHT_BODY, HEAVY_BODY, JAMMED_BODY = 16, 48, 160
+WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`copies` maps each tensor that must be transposed first, and the axis that goes last, to its copy.
+
+    `granules` says in what multiples each loop runs best.
+    """
+
+    block: Block
+    cost: float
+    copies: Mapping[tuple[Tensor, int], Tensor] = field(default_factory=dict)
+    granules: Mapping[Var, int] = field(default_factory=dict)
+
+
+def plan_block(block: Block, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    parts = [plan_statement(statement, around, copies) for statement in block]
+    return Planned(
+        tuple(statement for part in parts for statement in part.block),
+        sum(part.cost for part in parts),
+        {key: copy for part in parts for key, copy in part.copies.items()},
+        {var: max(p.granules.get(var, 1) for p in parts) for part in parts for var in part.granules},
+    )
+
+
+def plan_statement(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    """As one nest; or, if that costs less, its outermost loop as it stands, around what is best for its body."""
+    if not isinstance(statement, For):
+        return plan_inside(statement, around, copies)
+    box = Nest.of(statement)
+    if around.setting.allows("collapse_loops"):
+        box, around = collapsed(box, around)
+    planner = Planner(box, around)
+    plan, price = planner.best()
+    if planner.sequential or not is_flat(box.body):
+        inside = plan_inside(statement, around, copies)
+        if inside.cost < price or plan.vector is None:
+            return inside
+    return planner.build(plan, price, copies)
+
+
+def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    own = cost(*statement.expressions()) + 1
+    if not statement.children():
+        return Planned((statement,), own)
+    repeats = 1.0
+    if hasattr(statement, "var"):
+        trips = around.setting.ranges([statement], around.trips)  # type: ignore[list-item]
+        repeats = trips[statement.var]
+        around = replace(around, trips=trips, share=around.share / repeats)
+    inner = plan_block(statement.children(), around, copies)
+    return replace(inner, block=rehoused(statement, inner.block), cost=own + repeats * inner.cost)
+
+
+class Planner:
+    def __init__(self, box: Nest, around: Surroundings) -> None:
+        self.box, self.setting = box, around.setting
+        self.loops = {loop.var: loop for loop in box.loops}
+        self.costs = Costs(box, around)
+        whole = box.block()
+        self.sequential = [var for var in box.vars if role(var, whole) == "sequential"]
+        self.is_flat, self.is_contraction = is_flat(box.body), is_contraction(box)
+        self.addressing = union(part.free for store in stores(box.body) for part in store.index)
+
+    def best(self) -> tuple[Plan, float]:
+        scalar = Plan(self.box.vars)
+        options = [(scalar, self.price(scalar))]
+        for vector in reversed(self.box.vars) if self.setting.allows("vectorise") else ():
+            for inner in self.inner_choices(vector):
+                tiles = [(plan, self.price(plan)) for plan in self.tiles(vector, inner) if self.is_legal(plan)]
+                options += [min(tiles, key=self.with_code_size)] if tiles else []
+        return min(options, key=self.with_code_size)
+
+    def price(self, plan: Plan) -> float:
+        return self.costs.total(plan, plan.order[-1] in self.sequential)
+
+    def with_code_size(self, option: tuple[Plan, float]) -> float:
+        plan, price = option
+        return price / WORTH_THE_CODE ** ((plan.vector is not None) + (plan.copies > 1 and not self.is_contraction))
+
+    def inner_choices(self, vector: Var) -> list[tuple[Var, ...]]:
+        """What may stand inside the vector loop: nothing, the reductions, short loops, or a recurrence."""
+        others = [var for var in self.box.vars if var is not vector]
+        if vector in self.sequential:
+            return []
+        summed = tuple(var for var in others if var not in self.addressing) if vector in self.addressing else ()
+        short = tuple(var for var in others if (literal_trips(self.loops[var]) or SHORT_LOOP + 1) <= SHORT_LOOP)
+        after = self.box.vars[self.box.vars.index(vector) + 1 :]
+        choices = [(), summed, tuple(var for var in short if var in after), after if self.sequential else ()]
+        return list(dict.fromkeys(choices))
+
+    def tiles(self, vector: Var, inner: tuple[Var, ...]) -> Iterator[Plan]:
+        machine, trips = self.setting.machine, self.costs.trips
+        outer = [var for var in self.box.vars if var is not vector and var not in inner]
+        if self.is_contraction:
+            inner, outer = self.blocked(vector, inner, outer)
+        is_deep = bool(inner) and not all(self.is_unrolled(var, inner) for var in inner) or not self.is_flat
+        fitting = [count for count in (1, 2, 4, 8) if count == 1 or count * self.costs.lanes <= trips[vector]]
+        size = self.costs.size
+        most = (
+            8
+            if self.is_contraction
+            else (4 if size <= JAMMED_BODY else 1)
+            if is_deep
+            else 4
+            if size <= LIGHT_BODY
+            else 1
+        )
+        widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
+        if not self.is_contraction:
+            widths = widths[-1:]
+        for vectors in widths:
+            yield Plan((*outer, vector, *inner), vector, vectors)
+        if not self.is_flat or self.sequential or size > JAMMED_BODY or not self.setting.allows("jam_loops"):
+            return
+        for jammed in reversed([var for var in outer if var in self.addressing]):
+            rest = [var for var in outer if var is not jammed]
+            order = (*rest, vector, jammed, *inner) if inner else (*rest, jammed, vector)
+            for copies in (2, 3, 4, 6, 7, 8) if self.is_contraction else (2, 4):
+                for vectors in widths if self.is_contraction else (1,):
+                    if copies <= trips[jammed] and (copies + 1) * vectors + 2 <= machine.registers:
+                        yield Plan(order, vector, vectors, jammed, copies)
+
+    def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
+        """The innermost short loops, while the code stays small."""
+        counts = [literal_trips(self.loops[other]) or SHORT_LOOP + 1 for other in inner[inner.index(var) :]]
+        is_small = prod(counts) * self.costs.size <= UNROLLED_SIZE and prod(counts) <= 2 * SHORT_LOOP
+        return self.is_flat and max(counts) <= SHORT_LOOP and is_small and not self.is_contraction
+
+    def blocked(self, vector: Var, inner: tuple[Var, ...], outer: list[Var]) -> tuple[tuple[Var, ...], list[Var]]:
+        """Move sums outwards until what a tile reads stays in the cache for the next tile."""
+        line = self.setting.machine.vector_bytes
+
+        def footprint(loops: Sequence[Var]) -> float:
+            reads = (traffic for traffic in self.costs.traffic if not traffic.store)
+            return sum(line * prod(self.costs.trips[var] for var in loops if var in t.place.variables) for t in reads)
+
+        count = 0
+        while count < len(inner) - 1 and footprint(inner[count:]) > self.setting.machine.cache_bytes / 8:
+            count += 1
+        return inner[count:], [*inner[:count], *outer]
+
+    def is_legal(self, plan: Plan) -> bool:
+        position = {var: depth for depth, var in enumerate(plan.order)}
+        for loop in self.box.loops:
+            for var in (loop.start.free | loop.stop.free).intersection(position):
+                if position[var] > position[loop.var] or var is plan.vector or var is plan.jammed:
+                    return False
+        return sorted(self.sequential, key=position.__getitem__) == self.sequential
+
+    def build(self, plan: Plan, price: float, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+        used = {key: copies.setdefault(key, with_axis_last(*key)) for key in self.costs.transposed(plan).items()}
+        places = {tensor: moved(copy, axis) for (tensor, axis), copy in used.items()}
+        loops = [replace(self.loops[var], locals=()) for var in plan.order]
+        loops[-1] = replace(loops[-1], locals=self.box.loops[-1].locals)
+        body = relocate(self.box.body, places)
+        if plan.vector is None:
+            return Planned(wrap(loops, body), price)
+
+        depth = plan.order.index(plan.vector)
+        inner = [var for var in plan.order[depth + 1 :] if var is not plan.jammed]
+        while inner and self.is_unrolled(inner[-1], plan.order[depth + 1 :]):
+            body = unrolled(replace(loops.pop(), body=body))
+            loops[-1] = replace(loops[-1], locals=new_locals(body, self.box.block()))
+            inner.pop()
+        is_heavy = self.costs.size * plan.copies > HEAVY_BODY or self.costs.trips[plan.vector] < self.costs.lanes
+        only_masked = plan.vectors == 1 and is_heavy and self.setting.machine.cheap_masks
+        vectors = 0 if only_masked else plan.vectors
+        loops[depth] = replace(loops[depth], lanes=self.costs.lanes, vectors=vectors, reverse=False)
+        granules = {plan.vector: self.costs.lanes * plan.vectors}
+        if plan.jammed is None:
+            return Planned(wrap(loops, body), price, used, granules)
+        depth = plan.order.index(plan.jammed)
+        tiled = jam(loops[depth], loops[depth + 1 :], body, plan.copies, self.box.block())
+        return Planned(wrap(loops[:depth], tiled), price, used, granules | {plan.jammed: plan.copies})
+
+
+def new_locals(body: Block, original: Block) -> tuple[Tensor, ...]:
+    """What copies of a body write that the nest as a whole doesn't."""
+    outside = union(statement.writes for statement in original)
+    return tuple(dict.fromkeys(s.tensor for s in walk(body) if isinstance(s, Store) and s.tensor not in outside))
+
+
+def jam(loop: For, inner: Sequence[For], body: Block, copies: int, original: Block) -> Block:
+    """for i: for k: S(i, k)  ->  for b: for k: S(2 * b, k); S(2 * b + 1, k), and the odd i after that."""
+    tiles = build.maximum(loop.stop - loop.start, 0) // copies
+    tile = build.loop_var(loop.var.name, 0, tiles)
+    innermost = replace(inner[-1] if inner else loop, var=loop.var, body=body)
+    jammed = tuple(s for k in range(copies) for s in iteration(innermost, loop.start + tile * copies + k))
+    main = [replace(loop, var=tile, start=build.const(0), stop=tiles), *inner]
+    main[-1] = replace(main[-1], locals=new_locals(jammed, original))
+    rest = replace(loop, start=loop.start + tiles * copies)
+    is_exact = (trips := literal_trips(loop)) is not None and trips % copies == 0
+    return wrap(main, jammed) + (() if is_exact else wrap([rest, *inner], body))
+
+
+def with_axis_last(tensor: Tensor, axis: int) -> Tensor:
+    return replace(tensor, shape=(*tensor.shape[:axis], *tensor.shape[axis + 1 :], tensor.shape[axis]))
+
+
+def moved(copy: Tensor, axis: int) -> Place:
+    return lambda index: (copy, (*index[:axis], *index[axis + 1 :], index[axis]))

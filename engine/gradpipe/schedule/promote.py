@@ -1,0 +1,100 @@
+"""Accumulating in a register for as long as the element doesn't change."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import identity
+from gradpipe.ir.expr import Expr, Tensor
+from gradpipe.ir.rewrite import Index, locals_in, map_statements
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, walk
+from gradpipe.schedule.checks import has_check
+from gradpipe.schedule.dependence import accesses, commute
+from gradpipe.schedule.scopes import rehoused
+
+Element = tuple[Tensor, Index]
+
+
+def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Block:
+    """for k: y[i] += f(k)  ->  t = 0; for k: t += f(k); y[i] += t"""
+    result: list[Statement] = []
+    for statement in coalesced(block):
+        before: list[Statement] = []
+        after: list[Statement] = []
+        held = in_registers
+        if isinstance(statement, For | Loop):
+            totals = {}
+            for (tensor, index), (combine, runs) in candidates(statement, in_registers).items():
+                totals[tensor, index] = total = replace(tensor, shape=())
+                before.append(Store(total, (), build.const(identity(combine, tensor.dtype), tensor.dtype)))
+                after += guarded(runs, Store(tensor, index, total[()], combine))
+            statement = redirected(statement, totals)
+            held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))  # type: ignore[attr-defined]
+        result += (*before, *rehoused(statement, promoted(statement.children(), held)), *after)
+    return tuple(result)
+
+
+def redirected(loop: Statement, totals: dict[Element, Tensor]) -> Statement:
+    def redirect(statement: Statement) -> Block:
+        if isinstance(statement, Store) and (total := totals.get((statement.tensor, statement.index))):
+            return (replace(statement, tensor=total, index=()),)
+        return (statement,)
+
+    return map_statements([loop], redirect)[0] if totals else loop
+
+
+def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Element, tuple[str, Expr]]:
+    """The elements that stay put while the loop runs: how each is combined, and when it may be touched at all."""
+    summed = loop.writes - loop.reads - in_registers
+    if not summed or build.is_const(loop.stop - loop.start, 1):
+        return {}
+    variables = {inner.var for inner in walk([loop]) if isinstance(inner, For | Loop)}
+    changing = loop.writes.union(locals_in([loop]))
+    uses, is_checked = accesses([loop]), has_check(loop)
+
+    def is_fixed(node: Expr) -> bool:
+        return node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
+
+    def visit(statement: Statement, path: tuple[Statement, ...]) -> Iterator[tuple[Element, tuple[str, Expr]]]:
+        for child in statement.children():
+            yield from visit(child, (*path, statement))
+        if not isinstance(statement, Store) or statement.tensor not in summed or not commute(uses[statement.tensor]):
+            return
+        tensor, index, combine = statement.tensor, statement.index, statement.combine or ""
+        if not all(map(is_fixed, index)):
+            return
+        ranges = [outer for outer in path if isinstance(outer, For | Loop)]
+        is_sure = len(ranges) == len(path) and all(is_fixed(r.start) and is_fixed(r.stop) for r in ranges)
+        if is_sure and index and not is_checked and not any(r.start.may_fault or r.stop.may_fault for r in ranges[1:]):
+            runs = build.const(True, "bool")
+            for outer in reversed(ranges):
+                runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
+            yield (tensor, index), (combine, runs)
+        elif not any(part.may_fault or any(source.shape for source in part.tensors) for part in index):
+            inside = (build.within(part, 0, extent) for part, extent in zip(index, tensor.shape, strict=True))
+            yield (tensor, index), (combine, build.all_of(inside))
+
+    found: dict[Element, tuple[str, Expr]] = {}
+    for element, (combine, runs) in visit(loop, ()):
+        found[element] = combine, (found[element][1] | runs if element in found else runs)
+    return found
+
+
+def coalesced(block: Block) -> Block:
+    """y[j] += a; y[j] += b  ->  y[j] += a + b, where nothing in the block reads what it writes that way."""
+    if len(block) < 2 or not all(isinstance(statement, Store | If) for statement in block):
+        return block
+    written = frozenset().union(*(statement.writes for statement in block))
+    uses = accesses(block)
+    groups: defaultdict[tuple[Element, str], list[Store]] = defaultdict(list)
+    for store in block:
+        if isinstance(store, Store) and store.combine == "add" and commute(uses[store.tensor]):
+            if store.index and store.reads.isdisjoint(written):
+                groups[(store.tensor, store.index), store.value.dtype].append(store)
+    totals = {
+        group[-1]: replace(group[-1], value=sum((s.value for s in group[1:]), group[0].value))
+        for group in groups.values()
+    }
+    dropped = {store for group in groups.values() for store in group[:-1]}
+    return tuple(totals.get(statement, statement) for statement in block if statement not in dropped)  # type: ignore[call-overload]

@@ -1,0 +1,88 @@
+"""Finding the nests that can run together, a block of rows at a time, and on separate threads."""
+
+from dataclasses import dataclass, replace
+
+from gradpipe.ir.analysis import Nest, wrap
+from gradpipe.ir.expr import Expr, Tensor
+from gradpipe.ir.statements import For, Statement, walk
+from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, role
+from gradpipe.schedule.setting import Setting
+
+
+@dataclass(frozen=True)
+class Use:
+    """On `axes`, every access has just the row. `combine` is set if every access is a store that combines so."""
+
+    axes: frozenset[int]
+    combine: str | None
+    is_written: bool
+
+    def __and__(self, other: "Use") -> "Use":
+        combine = self.combine if self.combine == other.combine else None
+        return Use(self.axes & other.axes, combine, self.is_written or other.is_written)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Nests whose outermost loops have one range. All rows combine into the `shared` tensors."""
+
+    nests: tuple[For, ...]
+    uses: dict[Tensor, Use]
+    shared: frozenset[Tensor]
+
+    @property
+    def start(self) -> Expr:
+        return self.nests[0].start
+
+    @property
+    def stop(self) -> Expr:
+        return self.nests[0].stop
+
+
+def by_rows(statement: Statement, setting: Setting) -> Rows | None:
+    """The nest with its best loop for threads outermost: the first, unless that is short or costs large copies."""
+    if not isinstance(statement, For) or any(isinstance(s, For) and s.threaded for s in walk([statement])):
+        return None
+    box, found = Nest.of(statement), accesses([statement])
+    options = []
+    for loop in box.loops:
+        if (loop.start.free | loop.stop.free).isdisjoint(box.vars) and (rows := with_outermost(box, loop, found)):
+            trips, cores = setting.trips(loop), setting.machine.cores
+            is_short = trips < cores * (64 if loop is box.loops[-1] and len(box.loops) > 1 else 1)
+            is_costly = sum(map(setting.bytes, rows.shared)) > setting.machine.cache_bytes / 8
+            options.append(((is_short, is_costly, -trips * is_short), rows))
+    return min(options, key=lambda option: option[0])[1] if options else None
+
+
+def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> Rows | None:
+    (whole,) = box.block()
+    is_sure = loop is box.loops[0] or not any(other.start.may_fault or other.stop.may_fault for other in box.loops)
+    shared = set()
+    for tensor in whole.writes:
+        verdict = role(loop.var, (whole,), whole.writes - {tensor})
+        if verdict == "sequential" or (verdict == "reduction" and not commute(found[tensor])) or not is_sure:
+            return None
+        shared |= {tensor} if verdict == "reduction" else set()
+    loops = [replace(other, locals=()) for other in (loop, *(other for other in box.loops if other is not loop))]
+    loops[-1] = replace(loops[-1], locals=box.loops[-1].locals)
+    (nest,) = wrap(loops, box.body)
+    assert isinstance(nest, For)
+    uses = {}
+    for tensor in whole.reads | whole.writes:
+        each = found.get(tensor) or [Access(None, "load")]  # a scalar that only gives a shape
+        uses[tensor] = Use(
+            aligned_axes(loop.var, each), each[0].mode if commute(each) else None, tensor in whole.writes
+        )
+    return Rows((nest,), uses, frozenset(shared))
+
+
+def join(first: Rows, second: Rows) -> Rows | None:
+    """Legal if whatever one writes and the other touches stays within a row, or is only combined into."""
+    if first.start is not second.start or first.stop is not second.stop:
+        return None
+    uses, shared = first.uses | second.uses, first.shared | second.shared
+    for tensor in first.uses.keys() & second.uses.keys():
+        use = uses[tensor] = first.uses[tensor] & second.uses[tensor]
+        if use.is_written and not use.axes and not (use.combine and tensor in first.shared & second.shared):
+            return None
+    return Rows(first.nests + second.nests, uses, shared)
