@@ -29,3 +29,7 @@ def test_the_derivative_of_a_states_init_does_not_see_its_final_value():
 def test_a_search_in_a_loop_finds_the_same_extreme_on_the_way_back():
     actual = gradient(loop(2, v=("x", "v / 2"), y=("0", "min(v)")), {"x": [3.0, 1.0, 2.0]})["x"]
     np.testing.assert_allclose(actual, [0, 0.5, 0])
+
+
+def test_a_negative_scalar_is_finite():
+    assert program_of("x", {"x": -1.0}).forward({"x": -1.0}).warnings == []

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
+from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS, INT
 from gradpipe.ir.expr import Const, Expr, Fault, Select, Tensor, Var, ordered
 from gradpipe.ir.rewrite import with_body
 from gradpipe.ir.statements import Block, Check, For, Loop, Notice, Program, Statement, Store, fill, index_over, nest
@@ -20,13 +20,13 @@ def flagged(program: Program) -> Program:
 
     It is an ordinary nest, so the scheduler fuses it with whatever writes the results.
     """
-    flag = Tensor("not_finite", FLOAT64)
+    total, flag = Tensor("zero_if_finite", FLOAT64), Tensor("not_finite", INT)
     sums = []
     for output in program.outputs:
         if output.dtype in FLOATS:
             index = index_over(output.shape)
-            sums += nest(index, output.shape, Store(flag, (), 0 * output[index], "add"))
-    body = (*fill(flag, 0), *program.body, *sums)
+            sums += nest(index, output.shape, Store(total, (), 0 * output[index], "add"))
+    body = (*fill(total, 0), *program.body, *sums, Store(flag, (), build.cast(~build.equal(total[()], 0), INT)))
     return replace(program, body=body, notices=(*program.notices, Notice(flag, NOT_FINITE)))
 
 
