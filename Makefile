@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
+
+.PHONY: serve test bench sdks cluster gpu-test lock
+
+serve: .venv/.serve
+	$(BIN)/gradpipe serve $(ARGS)
+
+test: .venv/.test
+	for script in scripts/install-*.sh; do $$script || exit 1; done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+bench: .venv/.test
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+sdks: .venv/.test
+	openapi/generate.sh
+
+# Pins what the environment holds now. Upgrade packages in it first.
+lock: .venv/.test
+	$(BIN)/pip list --format freeze --exclude gradpipe --exclude pip --exclude setuptools | sed 's/+.*//' > requirements.lock
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.serve: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.test: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --editable ".[dev,examples,cuda,dask,s3,torch,jax]"
+	touch $@ .venv/.serve
