@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 import httpx
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import TypeAdapter
 
 from gradpipe import wire
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import DTYPES
 
-if TYPE_CHECKING:  # It imports SciPy, which most clients can do without.
+if TYPE_CHECKING:  # Imported when needed: most clients can do without them, and without SciPy.
+    from gradpipe.checking import CheckResult
     from gradpipe.fitting import Job
 
 PLAIN_JOB_FIELDS = "id", "status", "step", "history_stride", "stop_reason", "warnings"
+NOT_FINITE_IF_ABSENT = {"error": np.inf, "derivative": np.nan, "finite_difference": np.nan}
 SEND_BYTES = 2**20
 
 
@@ -89,6 +92,13 @@ def from_json(tensor: dict[str, Any]) -> np.ndarray:
     if "base64" in tensor:
         return np.frombuffer(bytearray(base64.b64decode(tensor["base64"])), tensor["dtype"]).reshape(tensor["shape"])
     return np.array(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
+
+
+def read_check(reply: dict[str, Any]) -> "CheckResult":
+    from gradpipe.checking import CheckResult
+
+    inputs = {name: NOT_FINITE_IF_ABSENT | worst for name, worst in reply["inputs"].items()}
+    return TypeAdapter(CheckResult).validate_python(reply | {"inputs": inputs})
 
 
 def read_job(reply: dict[str, Any]) -> "Job":

@@ -10,9 +10,18 @@ from pydantic import TypeAdapter
 from tqdm import tqdm
 
 from gradpipe import wire
-from gradpipe.client.bodies import StoredTensor, Tensors, as_array, as_json, binary_body, read_job, writable_body
+from gradpipe.client.bodies import (
+    StoredTensor,
+    Tensors,
+    as_array,
+    as_json,
+    binary_body,
+    read_check,
+    read_job,
+    writable_body,
+)
 from gradpipe.client.connection import Connection
-from gradpipe.errors import pointer_to
+from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline
 from gradpipe.results import Explanation, Result, Signature, TensorSpec
@@ -75,12 +84,8 @@ class RemotePipeline:
         return TypeAdapter(Explanation).validate_python(self._connection.json("GET", f"{self._path}/explain"))
 
     def check(self, inputs: Tensors, wrt: Names = None) -> "CheckResult":
-        from gradpipe.checking import CheckResult
-
         request = {"inputs": as_json(inputs, "inputs"), "wrt": list(wrt or ())}
-        return TypeAdapter(CheckResult).validate_python(
-            self._connection.json("POST", f"{self._path}/check", json=request)
-        )
+        return read_check(self._connection.json("POST", f"{self._path}/check", json=request))
 
     def minimize(
         self,
@@ -92,6 +97,7 @@ class RemotePipeline:
         tolerance: float | None = None,
         learning_rate: float | None = None,
         progress: bool = True,
+        batch: Names = None,
     ) -> "Job":
         """Waits for the job, which stays on the service. Ctrl-C cancels it."""
         from gradpipe.fitting import Options
@@ -100,6 +106,7 @@ class RemotePipeline:
         request = {
             "inputs": as_json(inputs, "inputs"),
             "wrt": list(wrt or ()),
+            "batch": list(batch or ()),
             "bounds": {name: as_json(ends, "bounds", name) for name, ends in (bounds or {}).items()},
             **options.model_dump(exclude_unset=True),
         }
@@ -112,6 +119,8 @@ class RemotePipeline:
         except KeyboardInterrupt:
             self._connection.json("POST", f"{path}/cancel")
             raise
+        except Error as error:
+            raise Error(error.code, f"{error.detail} The job may still be running, as {path}.") from error
 
     def _follow(self, path: str, bar: "tqdm[Any]") -> dict[str, Any]:
         """The finished job. A stream may end before the job does, as when its replica restarts."""
