@@ -33,3 +33,19 @@ def test_a_search_in_a_loop_finds_the_same_extreme_on_the_way_back():
 
 def test_a_negative_scalar_is_finite():
     assert program_of("x", {"x": -1.0}).forward({"x": -1.0}).warnings == []
+
+
+def test_a_scatter_whose_minimum_becomes_a_scalar():
+    stage = {"kind": "scatter", "shape": ["X0"], "over": ["k in range(X0)"], "at": ["k"], "combine": "min"}
+    stages = [stage | {"name": "z", "expr": "x[1]"}, {"name": "y", "expr": "z * z"}]
+    np.testing.assert_allclose(gradient(stages, {"x": [5.0, 2.0, 7.0]})["x"], [0, 12, 0])
+
+
+def test_a_stencil_over_a_stage_that_each_item_of_a_batch_has_for_itself():
+    stages = [
+        {"name": "z", "expr": "2 * x", "boundary": "wrap"},
+        {"name": "y", "index": ["i"], "expr": "x[i] + z[i - 1] + z[i + 1] + z[i + 2]"},
+    ]
+    x = np.arange(10.0).reshape(2, 5)
+    actual = program_of(stages, {"x": x[0]}).forward({"x": x}, batch=["x"]).outputs["y"]
+    np.testing.assert_allclose(actual, x + 2 * sum(np.roll(x, shift, 1) for shift in (1, -1, -2)))

@@ -74,6 +74,8 @@ def reaches(
         ops = {part.op for part in load.args if isinstance(part, Apply) and part.op in BOUNDARIES}
         if not isinstance(load, Load) or len(ops) != 1 or load.may_fault or any(part.tensors for part in load.args):
             continue
+        if any(load.tensor in loop.locals for loop in loops):
+            continue  # it doesn't exist yet where the copy would stand
         margins = []
         for part, extent in zip(load.args, load.tensor.shape, strict=True):
             ends = (build.const(0), extent - 1) if unfolded(part) is part else corners(unfolded(part), loops)

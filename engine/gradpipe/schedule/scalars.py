@@ -44,7 +44,7 @@ def unroll_reductions(program: Program, setting: Setting) -> Program:
 
     def transform(block: Block, scope: Scope) -> Block:
         flat = tuple(s for loop in block for s in (unrolled(loop) if is_short(loop) else [loop]))  # type: ignore[arg-type]
-        return forwarded(flat, scope)
+        return forwarded(flat, scope, before_derivatives=True)
 
     return each_block(program, transform)
 
@@ -53,12 +53,12 @@ def forward_scalars(program: Program, setting: Setting) -> Program:
     return each_block(program, forwarded)
 
 
-def forwarded(block: Block, scope: Scope) -> Block:
+def forwarded(block: Block, scope: Scope, before_derivatives: bool = False) -> Block:
     """Replace loads of the block's scalars by their values, where those still hold."""
     looped = {tensor for statement in block if not is_flat((statement,)) for tensor in statement.writes}
     scalars = {tensor for tensor in scope.private - looped if not tensor.shape}
     while scalars:
-        forwarder = Forwarder(scalars)
+        forwarder = Forwarder(scalars, before_derivatives)
         result = tuple(forwarder.block(block))
         if not (stale := reads(result) & scalars):
             return result
@@ -69,8 +69,8 @@ def forwarded(block: Block, scope: Scope) -> Block:
 class Forwarder:
     """A scalar whose value is lost, because what it was computed from has changed, is still loaded."""
 
-    def __init__(self, scalars: Set[Tensor]) -> None:
-        self.scalars = scalars
+    def __init__(self, scalars: Set[Tensor], before_derivatives: bool) -> None:
+        self.scalars, self.before_derivatives = scalars, before_derivatives
         self.values: dict[Tensor, Expr] = {}
 
     def current(self, node: Expr) -> Expr:
@@ -86,7 +86,7 @@ class Forwarder:
                     value = build.cast(self.current(value), tensor.dtype)
                     if combine:
                         value = build.apply(combine, self.current(tensor[()]), value)
-                        if combine != "add" and tensor.dtype in FLOATS:
+                        if self.before_derivatives and combine != "add" and tensor.dtype in FLOATS:
                             value = build.apply("stop_gradient", value)  # such a store carries no derivative
                     self.values[tensor] = value
                 case If(condition, body) if statement.writes & self.scalars:
