@@ -1,0 +1,1 @@
+"""Races gradpipe against JAX and PyTorch at computing a value and its gradient."""
