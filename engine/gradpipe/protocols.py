@@ -23,21 +23,27 @@ class Compiled(Protocol):
     def outputs(self) -> list[TensorSpec]: ...
     @property
     def wrt(self) -> list[str]: ...
-    def bind(self, inputs: Mapping[str, Any]) -> Arrays: ...
+    def bind(self, inputs: Mapping[str, Any], batch: Sequence[str] = ...) -> Arrays: ...
     def forward(self, inputs: Mapping[str, Any]) -> Result: ...
     def gradient(
-        self, inputs: Mapping[str, Any], *, cotangents: Mapping[str, Any] | None = ..., wrt: Sequence[str] | None = ...
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        cotangents: Mapping[str, Any] | None = ...,
+        wrt: Sequence[str] | None = ...,
+        batch: Sequence[str] | None = ...,
     ) -> Result: ...
     def jacobian(self, inputs: Mapping[str, Any], *, wrt: Sequence[str] | None = ...) -> Result: ...
 
 
-def varied_inputs(compiled: Compiled, wrt: Sequence[str] | None) -> list[str]:
-    """The inputs that `wrt` names, each once and spelt as declared; by default the differentiable ones."""
+def varied_inputs(compiled: Compiled, wrt: Sequence[str] | None, batch: Collection[str] = ()) -> list[str]:
+    """The inputs that `wrt` names, each once and spelt as declared; by default the differentiable, unbatched ones."""
     floats = [spec.name for spec in compiled.inputs if spec.dtype.startswith("float")]
     names = [declared(name, floats, "a float input", pointer_to("wrt", n)) for n, name in enumerate(wrt or ())]
-    if not (names or compiled.wrt):
+    names = names or [name for name in compiled.wrt if name not in batch]
+    if not names:
         raise Error("invalid_request", "there is nothing to vary: name at least one float input in wrt", "/wrt")
-    return list(dict.fromkeys(names or compiled.wrt))
+    return list(dict.fromkeys(names))
 
 
 def declared(name: str, choices: Collection[str], kind: str, pointer: str) -> str:

@@ -11,5 +11,7 @@ WORKER_RESTARTS = Counter("gradpipe_worker_restarts", "Workers replaced.", ["rea
 WORKERS = Gauge("gradpipe_workers", "Workers kept running.")
 IDLE_WORKERS = Gauge("gradpipe_idle_workers", "Workers waiting for a request.")
 QUEUED_RUNS = Gauge("gradpipe_queued_runs", "Requests waiting for a worker.")
+RUNNING_JOBS = Gauge("gradpipe_running_jobs", "Jobs that this replica runs.")
+QUEUED_JOBS = Gauge("gradpipe_queued_jobs", "Jobs in the store that wait for any replica.")
 IN_FLIGHT_BYTES = Gauge("gradpipe_in_flight_bytes", "Bodies being received, run or sent.")
 STORE_BYTES = Gauge("gradpipe_store_bytes", "What counts against the store's quota.")

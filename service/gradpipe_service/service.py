@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from gradpipe_service import metrics
 from gradpipe_service.bodies import Bodies
 from gradpipe_service.catalog import Catalog
 from gradpipe_service.disconnects import while_connected
+from gradpipe_service.jobs.runner import JobRunner
 from gradpipe_service.settings import Settings
 from gradpipe_service.store import Store
 from gradpipe_service.store.tensors import PackedTensor, TensorRecord
@@ -21,6 +23,7 @@ from gradpipe_service.workers.context import with_pipeline
 from gradpipe_service.workers.pool import Pool
 
 T = TypeVar("T")
+STORE_THREADS = 64  # They wait for the store, so the number of cores is no guide.
 SWEEP_SECONDS = 30
 SWEEPS_PER_MEASURE = 20
 
@@ -34,17 +37,19 @@ class Service:
         self.pool = Pool(settings, settings.workers)
         self.bodies = Bodies(settings)
         self.catalog = Catalog(self.store.pipelines, self.pool)
+        self.jobs = JobRunner(settings, self.store.jobs)
         # Set at SIGTERM. Shutdown waits for open replies, so an endless stream must end on it.
         self.draining = asyncio.Event()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(STORE_THREADS))
         metrics.WORKERS.set(self.pool.size)
         metrics.IDLE_WORKERS.set_function(lambda: self.pool.idle)
         metrics.QUEUED_RUNS.set_function(lambda: self.pool.queued)
         metrics.IN_FLIGHT_BYTES.set_function(lambda: self.bodies.in_flight)
         metrics.STORE_BYTES.set_function(lambda: self.store.blobs.used)
-        async with self.pool:
+        async with self.pool, self.jobs.running():
             sweeper = asyncio.create_task(self._sweep_for_ever())
             try:
                 yield

@@ -1,10 +1,20 @@
 """The service's settings, from flags and `GRADPIPE_*` variables."""
 
 import os
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from gradpipe.errors import Error
@@ -26,6 +36,13 @@ class Settings(EngineSettings):
     )
     api_keys: Annotated[list[SecretStr], NoDecode] = Field([], description="Keys, separated by commas.")
     umbridge_at_root: bool = Field(False, description="Also serve UM-Bridge at /, for its C++ client.")
+    job_lease_seconds: PositiveFloat = Field(10, description="The silence after which a job's replica counts as dead.")
+    shared_code_secret: SecretStr | None = Field(
+        None, min_length=16, description="Share compiled code through the store, with whoever has this secret."
+    )
+    dask_scheduler: str | None = Field(None, description="Large batches run on the workers of this scheduler.")
+    dask_min_seconds: NonNegativeFloat = Field(0.25, description="A batch that would take less stays local.")
+    shard_bytes: PositiveInt = Field(64 * MIB, description="The most of a batch's data in one shard.")
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least to log.")
 
     max_json_bytes: PositiveInt = Field(32 * MIB, description="A JSON body.")
@@ -34,6 +51,8 @@ class Settings(EngineSettings):
     max_pipeline_bytes: PositiveInt = Field(MIB, description="A pipeline's JSON.")
     max_in_flight_bytes: PositiveInt = Field(2 * GIB, description="All bodies held at one time.")
     max_queued_runs: NonNegativeInt = Field(64, description="Requests waiting for a worker.")
+    max_running_jobs: PositiveInt = Field(2, description="Jobs that one replica runs at once, each in its own worker.")
+    max_queued_jobs: NonNegativeInt = Field(256, description="Jobs waiting to run.")
     max_image_pixels: PositiveInt = Field(64_000_000, description="An uploaded image.")
     max_store_bytes: PositiveInt = Field(100 * GIB, description="The store's quota.")
     max_worker_variants: PositiveInt = Field(
@@ -42,6 +61,7 @@ class Settings(EngineSettings):
     max_compile_seconds: PositiveFloat = Field(120, description="A compile, with its wait for a worker.")
     max_run_seconds: PositiveFloat = Field(300, description="A run, with its wait for a worker.")
     max_job_seconds: PositiveFloat = Field(24 * 3600, description="A job.")
+    max_store_seconds: PositiveFloat = Field(5, description="The wait for an S3 server, in each of two tries.")
     max_stall_seconds: PositiveFloat = Field(60, description="A client's pause in the middle of a body.")
     max_drain_seconds: PositiveInt = Field(300, description="The wait for running requests after SIGTERM.")
 
@@ -54,11 +74,20 @@ class Settings(EngineSettings):
             raise ValueError("it is set but holds no key")
         return listed
 
+    @field_validator("store", "dask_scheduler")
+    @classmethod
+    def _need_their_extras(cls, value: str | None, field: ValidationInfo) -> str | None:
+        if field.field_name == "store" and str(value).startswith("s3://") and not find_spec("botocore"):
+            raise ValueError("an S3 store needs `pip install 'gradpipe[s3]'`")
+        if field.field_name == "dask_scheduler" and value and not find_spec("distributed"):
+            raise ValueError("it needs `pip install 'gradpipe[dask]'`")
+        return value
+
     def limits(self) -> dict[str, int | float]:
         return {name: value for name, value in self if name.startswith("max_")}
 
     def for_worker(self) -> Self:
-        """A worker gets its share of the memory, and no secrets."""
+        """A worker gets its share of the memory, and no API keys."""
         share = max(1, self.max_memory_bytes // self.workers)
         return self.model_copy(update={"max_memory_bytes": share, "api_keys": []})
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from gradpipe.errors import Error
+from gradpipe.errors import Error, pointer_to
 from gradpipe.fitting.job import Job, Method, Options
 from gradpipe.fitting.objectives import Loss, Matrix, Objective, Residuals, Vector
 from gradpipe.fitting.solvers import solve
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Bounds, Unknowns
-from gradpipe.protocols import Compiled, varied_inputs
+from gradpipe.protocols import Compiled, declared, varied_inputs
 from gradpipe.results import Arrays
 
 # What a method holds at once: float64 vectors as long as the point, and copies of the Jacobian and covariance.
@@ -30,29 +30,39 @@ class Problem:
         inputs: Mapping[str, Any],
         wrt: Sequence[str] | None = None,
         bounds: Bounds | None = None,
+        batch: Sequence[str] | None = None,
     ) -> None:
         self._compiled = compiled
         self._output = compiled.outputs[0]
-        self._inputs = compiled.bind(inputs)
-        self.unknowns = Unknowns({name: self._inputs[name] for name in varied_inputs(compiled, wrt)})
+        names = [spec.name for spec in compiled.inputs]
+        self._batch = [declared(name, names, "an input", pointer_to("batch", n)) for n, name in enumerate(batch or ())]
+        self._inputs = compiled.bind(inputs, self._batch)
+        self.unknowns = Unknowns({name: self._inputs[name] for name in varied_inputs(compiled, wrt, self._batch)})
         self.box = self.unknowns.box(bounds)
         self.start = State(self.box.clip(self.unknowns.flatten(self._inputs)))
 
-    def objective(self, method: Method) -> Objective:
+    def check(self, method: Method) -> None:
+        """Raises those errors of `objective` that show without a run."""
         name, dtype = self._output.name, self._output.dtype
         if not dtype.startswith("float"):
             raise Error("invalid_request", f"minimize lowers the first output, {name}, so make it a float, not {dtype}")
-        dtypes = [dtype, *(array.dtype.name for array in self.unknowns.start.values())]
+        if method == "least_squares" and self._batch:
+            detail = "least_squares takes no batch: give the residuals an axis for the items, or use lbfgs"
+            raise Error("invalid_request", detail, "/batch")
+        if method != "least_squares" and self._output.shape:
+            detail = f"{method} lowers a scalar, but the first output, {name}, is not: sum it, or use least_squares"
+            raise Error("invalid_request", detail, "/method")
+        self._require_memory(method, VECTORS[method] * self.start.point.size)
+
+    def objective(self, method: Method) -> Objective:
+        self.check(method)
+        dtypes = [self._output.dtype, *(array.dtype.name for array in self.unknowns.start.values())]
         epsilon = max(float(np.finfo(each).eps) for each in dtypes)
         size = self.start.point.size
         if method == "least_squares":
             count = self._residuals(self.start.point).size
             self._require_memory(method, VECTORS[method] * size + MATRICES * size * (count + size))
             return Residuals(self._residuals, self._jacobian, epsilon)
-        if self._output.shape:
-            detail = f"{method} lowers a scalar, but the first output, {name}, is not: sum it, or use least_squares"
-            raise Error("invalid_request", detail, "/method")
-        self._require_memory(method, VECTORS[method] * size)
         return Loss(self._value_and_gradient, epsilon)
 
     def _require_memory(self, method: Method, floats: int) -> None:
@@ -68,8 +78,8 @@ class Problem:
         return self._inputs | self.unknowns.unflatten(point)
 
     def _value_and_gradient(self, point: Vector) -> tuple[float, Vector]:
-        result = self._compiled.gradient(self._at(point), wrt=self.unknowns.names)
-        return float(result.outputs[self._output.name]), self.unknowns.flatten(result.gradients)
+        result = self._compiled.gradient(self._at(point), wrt=self.unknowns.names, batch=self._batch)
+        return float(result.outputs[self._output.name].sum(dtype=np.float64)), self.unknowns.flatten(result.gradients)
 
     def _residuals(self, point: Vector) -> Vector:
         return self._compiled.forward(self._at(point)).outputs[self._output.name].astype(np.float64).ravel()
@@ -93,10 +103,11 @@ def minimize(
     tolerance: float | None = None,
     learning_rate: float | None = None,
     progress: bool = True,
+    batch: Sequence[str] | None = None,
 ) -> Job:
     """Lowers the first output by varying the inputs in `wrt`, from their values in `inputs`."""
     options = Options.of(method=method, max_steps=max_steps, tolerance=tolerance, learning_rate=learning_rate)
-    problem = Problem(compiled, inputs, wrt, bounds)
+    problem = Problem(compiled, inputs, wrt, bounds, batch)
     objective = problem.objective(options.method)
     with tqdm(desc=options.method, total=max_steps, unit="step", disable=not progress) as bar:
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 SUFFIX = ".artifact"
 
@@ -34,12 +35,32 @@ def unseal(key: str, entry: bytes) -> bytes | None:
     return artifact if seal(key, artifact) == entry else None
 
 
+class Shelf(Protocol):
+    """Artifacts that other machines share. It answers for their integrity, and never raises."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, artifact: bytes) -> None: ...
+
+
 @dataclass(frozen=True)
 class ArtifactCache:
     folder: Path
     max_bytes: int
+    shared: ClassVar[Shelf | None] = None  # A service's worker may set it, for all that its process compiles.
 
     def get(self, key: str) -> bytes | None:
+        artifact = self._read(key)
+        if artifact is None and self.shared and (artifact := self.shared.get(key)) is not None:
+            self._write(key, artifact)
+        return artifact
+
+    def put(self, key: str, artifact: bytes) -> None:
+        self._write(key, artifact)
+        if self.shared:
+            self.shared.put(key, artifact)
+
+    def _read(self, key: str) -> bytes | None:
         path = self.folder / (key + SUFFIX)
         try:
             entry = path.read_bytes()
@@ -49,7 +70,7 @@ class ArtifactCache:
             os.utime(path)  # the least recently used go first
         return unseal(key, entry)
 
-    def put(self, key: str, artifact: bytes) -> None:
+    def _write(self, key: str, artifact: bytes) -> None:
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             handle, draft = tempfile.mkstemp(SUFFIX, "draft-", self.folder)

@@ -166,11 +166,12 @@ class CompiledPipeline:
         tolerance: float | None = None,
         learning_rate: float | None = None,
         progress: bool = True,
+        batch: Names = None,
     ) -> "Job":
         """Lower the first output, starting from the inputs."""
         from gradpipe.fitting import minimize
 
-        return minimize(self, inputs, wrt, method, bounds, max_steps, tolerance, learning_rate, progress)
+        return minimize(self, inputs, wrt, method, bounds, max_steps, tolerance, learning_rate, progress, batch)
 
     def explain(self) -> Explanation:
         """The default gradient's adjoint program and kernels, and the graph of stages."""

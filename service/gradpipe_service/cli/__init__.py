@@ -6,7 +6,9 @@ import typer
 from pydantic import ValidationError
 
 from gradpipe.errors import Error
+from gradpipe_service.cli.check import check
 from gradpipe_service.cli.explain import explain
+from gradpipe_service.cli.minimize import minimize
 from gradpipe_service.cli.run import run
 from gradpipe_service.cli.serve import serve
 
@@ -16,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in serve, run, explain:
+for command in serve, run, explain, check, minimize:
     app.command()(command)
 
 

@@ -1,5 +1,15 @@
 """One router for each area. A route's function name is its operation id, which generated clients depend on."""
 
-from gradpipe_service.routes import files, pages, pipelines, runs, status, tensors, umbridge
+from gradpipe_service.routes import checks, files, jobs, pages, pipelines, runs, status, tensors, umbridge
 
-ROUTERS = [runs.router, pipelines.router, tensors.router, files.router, status.router, umbridge.router, pages.router]
+ROUTERS = [
+    runs.router,
+    checks.router,
+    jobs.router,
+    pipelines.router,
+    tensors.router,
+    files.router,
+    status.router,
+    umbridge.router,
+    pages.router,
+]

@@ -7,6 +7,7 @@ from gradpipe.errors import Error
 from gradpipe_service.settings import Settings
 from gradpipe_service.store.blobs import Blobs
 from gradpipe_service.store.folder import Folder
+from gradpipe_service.store.jobs import JobStore
 from gradpipe_service.store.pipelines import PipelineStore
 from gradpipe_service.store.quota import Quota
 from gradpipe_service.store.tensors import TensorStore
@@ -16,8 +17,12 @@ FORMAT_KEY = "format.json"
 
 
 def open_blobs(settings: Settings) -> Blobs:
+    if settings.store.startswith("s3://"):
+        from gradpipe_service.store.s3 import Bucket
+
+        return Bucket(settings)
     if "://" in settings.store:
-        raise Error("invalid_request", "GRADPIPE_STORE must be a folder's path.")
+        raise Error("invalid_request", "GRADPIPE_STORE must be a folder's path, or s3://BUCKET/PREFIX.")
     folder = Folder(Path(settings.store).expanduser().absolute())
     folder.remove_abandoned_drafts()
     return folder
@@ -31,8 +36,11 @@ class Store:
         self.blobs = Quota(blobs, settings)
         self.pipelines = PipelineStore(self.blobs)
         self.tensors = TensorStore(self.blobs)
+        self.jobs = JobStore(self.blobs, self.tensors)
         blobs.put_if_absent(FORMAT_KEY, json.dumps({"format": FORMAT}).encode())
         self.check()
+        if hasattr(blobs, "require_conditional_writes"):
+            blobs.require_conditional_writes(FORMAT_KEY)
         self.blobs.measure()
 
     def check(self) -> None:

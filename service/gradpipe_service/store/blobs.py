@@ -21,12 +21,21 @@ class Blobs(Protocol):
 
     def get(self, key: str) -> memoryview | None: ...
 
+    def read(self, key: str, offset: int, size: int) -> memoryview | None:
+        """Part of a blob, of at least one byte."""
+
     def size(self, key: str) -> int | None: ...
 
     def put(self, key: str, data: bytes | memoryview) -> None: ...
 
     def put_if_absent(self, key: str, data: bytes | memoryview) -> bool:
         """Whether this call made the blob. Of several that race, in any processes, exactly one does."""
+
+    def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
+        """Replaces a small blob with `change` of it, as if no other process wrote or deleted it meanwhile.
+
+        Returns what it then holds, or None if it isn't there. `change` may be called more than once.
+        """
 
     def delete(self, key: str) -> None:
         """Deleting what isn't there is not an error."""

@@ -1,11 +1,12 @@
 """Blobs as files in a local folder."""
 
 import errno
+import fcntl
 import mmap
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -31,6 +32,9 @@ class Folder:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         return None
 
+    def read(self, key: str, offset: int, size: int) -> memoryview | None:
+        return None if (data := self.get(key)) is None else data[offset : offset + size]
+
     def size(self, key: str) -> int | None:
         with _translated(), suppress(FileNotFoundError):
             return (self.root / key).stat().st_size
@@ -48,10 +52,23 @@ class Folder:
             return True
         return False
 
+    def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
+        with _translated(), suppress(FileNotFoundError), _locked((self.root / key).parent):
+            old = (self.root / key).read_bytes()
+            if (new := change(old)) != old:
+                self.put(key, new)
+            return new
+        return None
+
     def delete(self, key: str) -> None:
+        home = (self.root / key).parent
         with _translated(), suppress(FileNotFoundError):
-            (self.root / key).unlink()
-            _sync((self.root / key).parent)
+            with _locked(home):
+                (self.root / key).unlink()
+            _sync(home)
+        if key.count("/") > 1:  # Such a folder belongs to one job, and goes with its last file.
+            with suppress(OSError):
+                home.rmdir()
 
     def list(self, folder: str, after: str = "") -> Iterator[Blob]:
         keys: list[str] = []
@@ -95,6 +112,16 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
     finally:
         os.close(descriptor)
 

@@ -1,7 +1,7 @@
 """A limit on the bytes that any blobs hold."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gradpipe.errors import Error
@@ -24,6 +24,9 @@ class Quota:
     def get(self, key: str) -> memoryview | None:
         return self._blobs.get(key)
 
+    def read(self, key: str, offset: int, size: int) -> memoryview | None:
+        return self._blobs.read(key, offset, size)
+
     def size(self, key: str) -> int | None:
         return self._blobs.size(key)
 
@@ -39,6 +42,10 @@ class Quota:
         if not made:
             self._charge(-len(data))
         return made
+
+    def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
+        """Never refused, so that a job can end in a full store. `measure` counts the few bytes."""
+        return self._blobs.update(key, change)
 
     def delete(self, key: str) -> None:
         size = self.size(key) or 0

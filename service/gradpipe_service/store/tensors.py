@@ -18,7 +18,9 @@ from pydantic import BaseModel
 from gradpipe import wire
 from gradpipe.errors import Error
 from gradpipe_service.payloads import Payload, join
+from gradpipe_service.store.arrays import StoredArray
 from gradpipe_service.store.blobs import CONTENT_HASH, Blobs, read_page
+from gradpipe_service.store.holds import Holds
 
 RECORDS, DATA, REVIEWS = "tensors", "tensor-data", "reviews"
 LONGEST_WRITE_SECONDS = 3600
@@ -59,6 +61,7 @@ def pack(array: np.ndarray, ttl_seconds: float | None = None) -> PackedTensor:
 class TensorStore:
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
+        self.holds = Holds(blobs)
         self._locks = [threading.Lock() for _ in range(64)]
 
     def save(self, tensor: PackedTensor) -> TensorRecord:
@@ -84,6 +87,13 @@ class TensorStore:
         except Error:
             raise Error("not_found", f"The stored tensor {ref} is damaged. Upload it again.") from None
 
+    def locate(self, ref: str) -> StoredArray:
+        """Where its elements are. They stay there only while it is held, or isn't deleted."""
+        record, key = self.describe(ref), f"{DATA}/{ref}"
+        if (size := self._blobs.size(key) or 0) <= record.nbytes:
+            raise _missing(ref)
+        return StoredArray(key, size - record.nbytes, record.dtype, tuple(record.shape))
+
     def delete(self, ref: str) -> None:
         with self._lock(ref):
             self.describe(ref)
@@ -97,6 +107,7 @@ class TensorStore:
     def sweep(self) -> int:
         """Acts on the reviews that are due, and counts the tensors that it finds gone or removes."""
         removed = 0
+        self.holds.sweep()
         for blob in self._blobs.list(REVIEWS):
             due, _, ref = blob.key.removeprefix(f"{REVIEWS}/").partition("-")
             if int(due) > time.time() * 1000:
@@ -136,7 +147,10 @@ class TensorStore:
 
     def _remove(self, ref: str) -> None:
         self._blobs.delete(f"{RECORDS}/{ref}")
-        self._blobs.delete(f"{DATA}/{ref}")
+        if self.holds.on(ref):
+            self._review(ref, time.time() + 1)
+        else:
+            self._blobs.delete(f"{DATA}/{ref}")
 
     def _live_record(self, ref: str) -> TensorRecord | None:
         text = self._blobs.get(f"{RECORDS}/{ref}") if CONTENT_HASH.fullmatch(ref) else None

@@ -1,6 +1,8 @@
 """One run, from a request's body to its reply's."""
 
 import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +11,13 @@ import numpy as np
 from gradpipe import wire
 from gradpipe.errors import Error, pointer_to
 from gradpipe.results import Arrays, Result, TensorSpec
+from gradpipe_service.cluster.batches import ShardedPipeline
 from gradpipe_service.parsing import UnparsableError, parse_body
 from gradpipe_service.payloads import Payload, join
 from gradpipe_service.schemas.runs import OPERATIONS, Operation, RunOptions
 from gradpipe_service.store.blobs import CONTENT_HASH
 from gradpipe_service.store.tensors import PackedTensor, pack
-from gradpipe_service.tasks.tensors import TensorReader, json_reply
+from gradpipe_service.tasks.tensors import TensorLocator, TensorReader, json_reply
 from gradpipe_service.workers.context import Context
 
 if TYPE_CHECKING:
@@ -39,15 +42,15 @@ def run_json(context: Context, compiled: "CompiledPipeline", name: str, body: Pa
     request = parse_body(operation.request, body)
     if request.timeout_seconds:
         context.limit_time(request.timeout_seconds)
-    reader, batch = TensorReader(context), getattr(request, "batch", [])
-    tensors = {}
-    for field in operation.tensor_fields:
-        if given := getattr(request, field):
-            declared = _cotangent_specs(compiled) if field == "cotangents" else compiled.inputs
-            batched = given if field == "cotangents" and batch else batch
-            tensors[field] = reader.read_all(field, given, declared, batched)
-            given.clear()  # As Python lists, they take several times the arrays' memory.
-    delivery = _run(compiled, operation, request, tensors)
+    batch, tensors = getattr(request, "batch", []), {}
+    with _reader_and_runner(context, compiled, batch) as (reader, runner):
+        for field in operation.tensor_fields:
+            if given := getattr(request, field):
+                declared = _cotangent_specs(compiled) if field == "cotangents" else compiled.inputs
+                batched = given if field == "cotangents" and batch else batch
+                tensors[field] = reader.read_all(field, given, declared, batched)
+                given.clear()  # As Python lists, they take several times the arrays' memory.
+        delivery = _run(runner, operation, request, tensors)
 
     reply: dict[str, Any] = {field: {} for field in operation.result_fields}
     refs = {key: tensor.record.model_dump(exclude_none=True) for key, tensor in delivery.stored.items()}
@@ -61,10 +64,27 @@ def run_json(context: Context, compiled: "CompiledPipeline", name: str, body: Pa
 
 def run_binary(context: Context, compiled: "CompiledPipeline", name: str, body: Payload, options: RunOptions) -> Answer:
     operation = OPERATIONS[name]
-    delivery = _run(compiled, operation, options, _read_binary(context, compiled, operation, body))
+    with _reader_and_runner(context, compiled, getattr(options, "batch", [])) as (reader, runner):
+        delivery = _run(runner, operation, options, _read_binary(reader, compiled, operation, body))
     metadata = {key: tensor.record.ref for key, tensor in delivery.stored.items()}
     metadata |= {"warnings": json.dumps(delivery.warnings), "seconds": repr(delivery.seconds)}
     return join(wire.encode(delivery.sent, metadata)), list(delivery.stored.values())
+
+
+@contextmanager
+def _reader_and_runner(
+    context: Context, compiled: "CompiledPipeline", batch: list[str]
+) -> Iterator[tuple[TensorReader, Any]]:
+    """A batch that may go to Dask leaves its stored tensors in the store, and holds them there until it ends."""
+    if not (batch and context.settings.dask_scheduler):
+        yield TensorReader(context), compiled
+        return
+    with ExitStack() as holds:
+
+        def hold(ref: str) -> None:
+            holds.enter_context(context.tensors.holds.during(ref, context.settings.max_run_seconds))
+
+        yield TensorLocator(context, hold), ShardedPipeline(context, compiled)
 
 
 def _cotangent_specs(compiled: "CompiledPipeline") -> list[TensorSpec]:
@@ -74,7 +94,7 @@ def _cotangent_specs(compiled: "CompiledPipeline") -> list[TensorSpec]:
 
 
 def _read_binary(
-    context: Context, compiled: "CompiledPipeline", operation: Operation, body: Payload
+    reader: TensorReader, compiled: "CompiledPipeline", operation: Operation, body: Payload
 ) -> dict[str, Arrays]:
     try:
         arrays, metadata = wire.decode(memoryview(body))
@@ -88,7 +108,6 @@ def _read_binary(
         if (key.partition("/")[0] in operation.tensor_fields and "/" in key)
         or (key in input_names and CONTENT_HASH.fullmatch(ref))
     }
-    reader = TensorReader(context)
     tensors: dict[str, Arrays] = {field: {} for field in operation.tensor_fields}
     sources: list[tuple[str, np.ndarray | str]] = [*arrays.items(), *refs.items()]
     for key, source in sources:

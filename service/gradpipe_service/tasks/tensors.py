@@ -1,6 +1,6 @@
 """Tensors on their way into and out of a worker."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,23 @@ class TensorReader:
                 self._stored[ref] = store.load(ref)
             except Error as error:
                 raise Error(error.code, error.detail, pointer) from None
+        return self._stored[ref]
+
+
+class TensorLocator(TensorReader):
+    """Leaves stored tensors in the store, and gives a `StoredArray` for each. `on_ref` hears of each once."""
+
+    def __init__(self, context: Context, on_ref: Callable[[str], None]) -> None:
+        super().__init__(context)
+        self._on_ref = on_ref
+
+    def read_ref(self, ref: str, pointer: str) -> Any:
+        if ref not in self._stored:
+            try:
+                self._stored[ref] = self._context.tensors.locate(ref)  # type: ignore[assignment]
+            except Error as error:
+                raise Error(error.code, error.detail, pointer) from None
+            self._on_ref(ref)
         return self._stored[ref]
 
 

@@ -2,17 +2,21 @@
 
 import json
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gradpipe
 from gradpipe_service.settings import Settings
 from gradpipe_service.store import open_blobs
+from gradpipe_service.store.code import share_code
+from gradpipe_service.store.loader import Loader
 from gradpipe_service.store.pipelines import PipelineStore, StoredPipeline
 from gradpipe_service.store.tensors import TensorStore
 from gradpipe_service.workers.channel import Channel, Progress, TimeLimit
 
 if TYPE_CHECKING:
     from gradpipe import CompiledPipeline
+    from gradpipe_service.cluster.dispatch import Cluster
 
 T = TypeVar("T")
 
@@ -20,17 +24,28 @@ T = TypeVar("T")
 class Context:
     """A task's first argument.
 
-    Workers only read the store. A task returns what it wants saved, so that no write is ever killed
+    Workers store nothing but holds and shared code. A task returns what it wants saved, so that no write is ever killed
     halfway and one process keeps the quota.
     """
 
     def __init__(self, settings: Settings, channel: Channel) -> None:
         self.settings = settings
-        blobs = open_blobs(settings)
+        self.blobs = blobs = open_blobs(settings)
+        self.loader = Loader(blobs, settings)
         self.pipelines = PipelineStore(blobs)
         self.tensors = TensorStore(blobs)
+        if settings.shared_code_secret:
+            share_code(blobs, settings.shared_code_secret)
         self.loaded: dict[str, CompiledPipeline] = {}
         self._channel = channel
+
+    @cached_property
+    def cluster(self) -> "Cluster | None":
+        if not self.settings.dask_scheduler:
+            return None
+        from gradpipe_service.cluster.dispatch import Cluster
+
+        return Cluster(self.settings)
 
     def load(self, stored: StoredPipeline) -> "CompiledPipeline":
         if stored.id not in self.loaded:

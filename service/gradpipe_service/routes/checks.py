@@ -1,0 +1,19 @@
+"""Testing a gradient."""
+
+from fastapi import APIRouter, Request, Response
+
+from gradpipe_service.openapi import json_body
+from gradpipe_service.routes.runs import early_timeout
+from gradpipe_service.schemas.checks import CheckReply, CheckRequest
+from gradpipe_service.service import service_of
+from gradpipe_service.tasks import checks as tasks
+
+router = APIRouter(tags=["runs"])
+
+
+@router.post("/v1/pipelines/{id}/check", response_model=CheckReply, openapi_extra=json_body(CheckRequest))
+async def check(request: Request, id: str) -> Response:
+    """Compares the gradient with finite differences in `float64`. A kink at the point doesn't fail it."""
+    service = service_of(request)
+    async with service.bodies.read(request, "json") as body:
+        return service.bodies.reply(await service.run(request, id, tasks.check, body, timeout=early_timeout(body)))
