@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import count
 from threading import RLock
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ COPIED_BYTES = 2048  # a smaller result is copied out, which costs less than len
 SPARES = 2  # results of earlier calls that are watched, to be used again once the caller lets go
 
 _workspaces: WeakValueDictionary[int, "Workspace"] = WeakValueDictionary()
+other_pools: WeakSet[Any] = WeakSet()  # of device memory; each has `clear`
 _owners = count()
 _lock = RLock()
 
@@ -119,6 +120,8 @@ def release_idle() -> None:
         for workspace in list(_workspaces.values()):
             if not workspace.is_busy:
                 workspace.clear()
+    for pool in list(other_pools):
+        pool.clear()
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)

@@ -13,7 +13,7 @@ from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline, read_pipeline
 from gradpipe.results import Arrays, Explanation, Result
 from gradpipe.runtime import matrices, nonfinite, per_output
-from gradpipe.runtime.binding import check_names, chosen, convert
+from gradpipe.runtime.binding import check_names, chosen
 from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.explain import explain
 from gradpipe.runtime.targets import resolve_target
@@ -54,7 +54,7 @@ class CompiledPipeline:
         self.gradient_signature = per_output.signature(model)
         self.wrt = [entry.spec.name for entry in model.inputs if entry.differentiable and entry.spec.dtype in FLOATS]
         self.cached = False
-        self._compiler = compiler
+        self._compiler, self._convert = compiler, compiler.target.convert
         self._inputs = {entry.spec.name: entry for entry in model.inputs}
         self._outputs = {spec.name: spec for spec in self.outputs}
         self._float_inputs = {spec.name: spec for spec in self.inputs if spec.dtype in FLOATS}
@@ -75,7 +75,7 @@ class CompiledPipeline:
             value = inputs.get(name, entry.default)
             if value is None:
                 raise Error("invalid_request", f"The input {name} is missing.", pointer_to("inputs", name))
-            arrays[name] = convert(value, entry.spec.dtype, len(entry.spec.shape) + (name in batch), "inputs", name)
+            arrays[name] = self._convert(value, entry.spec.dtype, len(entry.spec.shape) + (name in batch), "inputs", name)
         return arrays
 
     def forward(self, inputs: Values, batch: Names = None) -> Result:
@@ -197,7 +197,7 @@ class CompiledPipeline:
         tangents = tangents or {}
         specs = [self._float_inputs[name] for name in chosen(tangents, self._float_inputs, "tangents", "a float input")]
         return {
-            spec.name: convert(tangents[spec.name], spec.dtype, len(spec.shape), "tangents", spec.name)
+            spec.name: self._convert(tangents[spec.name], spec.dtype, len(spec.shape), "tangents", spec.name)
             for spec in specs
         }
 
@@ -214,7 +214,7 @@ class CompiledPipeline:
         for name in chosen(keys, self._outputs, "cotangents", "an output"):
             spec, key = self._outputs[name], keys[name]
             dtype = per_output.cotangent_dtype(spec)
-            seeds[name] = convert(cotangents[key], dtype, len(spec.shape) + is_batched, "cotangents", key)
+            seeds[name] = self._convert(cotangents[key], dtype, len(spec.shape) + is_batched, "cotangents", key)
         return seeds
 
     def _reverse(
@@ -261,7 +261,7 @@ class CompiledPipeline:
         kind: Any = "NaN" if nonfinite.first_bad(results, "NaN") else "infinity"
         warning = f"{nonfinite.first_bad(results, kind)} is {'NaN' if kind == 'NaN' else 'infinite'}."
         try:
-            self._compiler.runner(replace(variant, careful=True, watch=kind))(arguments)
+            self._compiler.runner(replace(variant, careful=True, watch=kind))(list(map(np.asarray, arguments)))
         except Error as stop:
             warning += f" {stop.detail}" if stop.code == "internal" else ""
         source = nonfinite.first_bad(inputs, kind)

@@ -1,5 +1,6 @@
 """The way from a pipeline to a runner for each variant, through the cache."""
 
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from gradpipe.language.lower import lower
 from gradpipe.language.models import Pipeline
 from gradpipe.runtime import nonfinite
 from gradpipe.runtime.cache import ArtifactCache, artifact_key
-from gradpipe.runtime.targets import Runner, TargetName, available
+from gradpipe.runtime.targets import Runner, TargetName, cpu, target_named
 from gradpipe.runtime.variants import Variant, derive
 from gradpipe.schedule.passes import plain
 from gradpipe.schedule.setting import Setting
@@ -30,12 +31,16 @@ def with_deep_stack(work: Callable[[], T]) -> T:
     with _compiling, ThreadPoolExecutor(1) as executor:
         frames, stack = sys.getrecursionlimit(), threading.stack_size(STACK_BYTES)
         sys.setrecursionlimit(max(frames, STACK_FRAMES))
+        collects = gc.isenabled()
+        gc.disable()  # a compile makes many objects and few cycles; collecting meanwhile adds a fifth to its time
         try:
             result = executor.submit(work)
             threading.stack_size(stack)
             result.exception()
         finally:
             sys.setrecursionlimit(frames)
+            if collects:
+                gc.enable()
         return result.result()
 
 
@@ -47,7 +52,7 @@ class Compiler:
     ) -> None:
         self.id = pipeline_id(pipeline, target)
         self.model: Model = with_deep_stack(lambda: lower(pipeline, settings))
-        self.target = available()[target]
+        self.target = target_named(target)
         self.settings = settings
         self.setting = Setting(self.target.machine, self.model.estimates, without)
         self.cache = ArtifactCache(settings.cache_dir, settings.max_cache_bytes)
@@ -68,11 +73,13 @@ class Compiler:
     def load(self, variant: Variant) -> Runner:
         if variant not in self.runners:
             shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
-            key = artifact_key(self.id, variant, self.target.identity, shaping)
+            # A watch runs one statement at a time, which is no work for a GPU.
+            target = cpu() if variant.watch else self.target
+            key = artifact_key(self.id, variant, target.identity, shaping)
             artifact = self.cache.get(key)
             if artifact is None:
-                artifact = self.target.build(self.scheduled(variant), variant.careful)
+                artifact = target.build(self.scheduled(variant), variant.careful)
                 self.cache.put(key, artifact)
                 self.built += 1
-            self.runners[variant] = self.target.load(artifact, self.settings)
+            self.runners[variant] = target.load(artifact, self.settings)
         return self.runners[variant]

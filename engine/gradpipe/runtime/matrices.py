@@ -42,6 +42,7 @@ def basis(arrays: Arrays) -> list[NDArray[Any]]:
 
 def blocks(directions: Arrays, results: Mapping[str, NDArray[Any]]) -> dict[tuple[str, str], NDArray[Any]]:
     """By direction's array and result: the array's axes, then the result's."""
+    results = {name: np.asarray(result) for name, result in results.items()}  # they may be on a GPU
     return {
         (name, other): result[start : start + like.size].reshape(like.shape + result.shape[1:])
         for start, name, like in starts(directions)

@@ -16,7 +16,7 @@ from gradpipe.cpu.threads import POOL
 from gradpipe.errors import Error
 from gradpipe.ir.expr import Fault
 from gradpipe.ir.statements import Program
-from gradpipe.runtime import buffers
+from gradpipe.runtime import binding, buffers
 from gradpipe.schedule.machine import Machine
 from gradpipe.schedule.passes import optimise
 from gradpipe.schedule.setting import Setting
@@ -25,6 +25,7 @@ from gradpipe.settings import EngineSettings
 
 class CpuTarget:
     name = "cpu"
+    convert = staticmethod(binding.convert)
 
     def __init__(self) -> None:
         self.processor = host()
