@@ -9,7 +9,8 @@ from llvmlite import ir
 
 from gradpipe.cpu.frame import Layout, Word
 from gradpipe.cpu.host import Processor
-from gradpipe.cpu.instructions import I64, Builder, lanes_of, listed
+from gradpipe.cpu.instructions import I64, POINTER, Builder, lanes_of, listed
+from gradpipe.ir.dtypes import INT, convert
 from gradpipe.ir.expr import Expr, Fault, Tensor, Var
 
 
@@ -27,14 +28,15 @@ class Value:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Where a tensor is. `cell` holds its address, so that a loop can swap a state with the next.
+    """Where a tensor is. If a loop swaps it with another, `address` is a cell that holds the address.
 
     A local of a vector loop has each element once for each of its `lanes`, side by side. `mask` is then the lanes
     that were active where it was declared: a store under that same mask needn't keep the others.
     """
 
-    cell: ir.Value
+    address: ir.Value
     strides: tuple[int | ir.Value, ...]
+    is_swapped: bool = False
     lanes: int = 0
     mask: ir.Value | None = None
     slot: int | None = None
@@ -49,6 +51,7 @@ class Unit:
     layout: Layout
     careful: bool
     sizes: dict[Var, int]  # their words in the frame
+    carried: frozenset[Tensor]
     faults: dict[Fault, int] = field(default_factory=dict)
     shared_slots: int = 0
     thread_slots: int = 0
@@ -114,10 +117,13 @@ class Function:
         if value.stride is None:
             return value.base
         spread = self.b.splat(value.base, self.lanes)
-        if not value.stride:
-            return spread
-        steps = [(lane * value.stride + 2**63) % 2**64 - 2**63 for lane in range(self.lanes)]
-        return self.b.add(spread, listed(I64, steps))
+        return self.b.outermost(ir.IRBuilder.add, spread, self.steps(value.stride)) if value.stride else spread
+
+    def steps(self, stride: int) -> ir.Value:
+        return listed(I64, [int(convert(lane * stride, INT)) for lane in range(self.lanes)])
+
+    def address(self, buffer: Buffer) -> ir.Value:
+        return self.b.load(buffer.address, typ=POINTER) if buffer.is_swapped else buffer.address
 
     def alike(self, *values: Value) -> list[ir.Value]:
         """All as scalars if they can be, else all as vectors."""

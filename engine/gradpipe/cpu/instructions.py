@@ -1,7 +1,10 @@
 """An LLVM builder that knows the language's types and works on scalars and vectors alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial, reduce
+from itertools import groupby
 
 from llvmlite import ir
 
@@ -41,6 +44,34 @@ class Shuffle(ir.instructions.ShuffleVector):  # type: ignore[misc]
         ir.instructions.Instruction.__init__(self, block, type, "shufflevector", [first, second, lanes])
 
 
+@dataclass(frozen=True)
+class Preheader:
+    """The jump into a loop that is being written, and the values placed before it."""
+
+    branch: ir.Instruction
+    known: dict[object, ir.Value]
+
+
+def depth(value: ir.Value) -> int:
+    """How many loops are around an instruction."""
+    return getattr(value, "depth", 0)
+
+
+@cache
+def stepping(type: ir.Type) -> Callable[..., ir.Value]:
+    return lambda b, address, offset: b.element(address, type, offset)
+
+
+@cache
+def splatting(lanes: int) -> Callable[..., ir.Value]:
+    def splat(b: "Builder", scalar: ir.Value) -> ir.Value:
+        poison = Literal(shaped(scalar.type, lanes), "poison")
+        first = b.insert_element(poison, scalar, I32(0))
+        return b.shuffle_vector(first, poison, Literal(shaped(I32, lanes), "zeroinitializer"))
+
+    return splat
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, function: ir.Function, features: frozenset[str]) -> None:
         """`setup` adds to the function's first block, which runs before everything else."""
@@ -49,6 +80,39 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         self.setup.position_before(self.setup.branch(self.block))
         self.features = features
         self.plumbing = Emitter(self, None, features)
+        self.loops: list[Preheader] = []
+
+    def _insert(self, instruction: ir.Instruction) -> None:
+        instruction.depth = len(self.loops)
+        super()._insert(instruction)
+
+    def outermost(self, emit: Callable[..., ir.Value], *operands: ir.Value) -> ir.Value:
+        """`emit(builder, *operands)`, once, before all the loops in which the operands don't change.
+
+        It must be harmless, since it may run where it would have been skipped.
+        """
+        level = max(map(depth, operands))
+        if level >= len(self.loops):
+            return emit(self, *operands)
+        preheader, key = self.loops[level], (emit, *(str(v) if isinstance(v, ir.Constant) else id(v) for v in operands))
+        if key not in preheader.known:
+            here, loops = self.block, self.loops
+            self.position_before(preheader.branch)
+            self.loops = loops[:level]
+            preheader.known[key] = emit(self, *operands)
+            self.position_at_end(here)
+            self.loops = loops
+        return preheader.known[key]
+
+    def scaled(self, value: ir.Value, scale: ir.Value | int) -> ir.Value:
+        if isinstance(scale, int):
+            return value if scale == 1 else self.scaled(value, self.number(value.type, scale))
+        return self.outermost(ir.IRBuilder.mul, value, scale)
+
+    def total(self, terms: Iterable[ir.Value], constant: int = 0) -> ir.Value:
+        """Of `int64` scalars, outer ones first, so that as much as possible stays out of the loops."""
+        ordered = sorted([I64(constant), *terms] if constant else terms, key=depth) or [I64(0)]
+        return reduce(partial(self.outermost, ir.IRBuilder.add), ordered)
 
     def number(self, type: ir.Type, value: float) -> ir.Value:
         return self.plumbing.constant(type, int(value) if isinstance(element_of(type), ir.IntType) else value)
@@ -59,7 +123,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def variable(self, type: ir.Type, count: int | None = None) -> ir.Value:
         """Space on the stack, which LLVM keeps in registers where it can."""
-        address = self.setup.alloca(type, None if count is None else I64(count))
+        address = self.setup.alloca(type if count is None else ir.ArrayType(type, count))
         address.type, address.align = POINTER, 64 if count else None
         return address
 
@@ -69,15 +133,19 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         pointer.type = shaped(POINTER, lanes_of(offset))
         return pointer
 
+    def offset(self, address: ir.Value, type: ir.Type, offsets: Iterable[ir.Value], constant: int) -> ir.Value:
+        """The address after all the offsets: one step for each loop, and last the constant, which costs nothing."""
+        for _, terms in groupby(sorted(offsets, key=depth), depth):
+            address = self.outermost(stepping(type), address, self.total(terms))
+        return self.element(address, type, constant) if constant else address
+
     def word(self, address: ir.Value, position: int, type: ir.Type = I64) -> ir.Value:
         return self.load(self.element(address, I64, position), typ=type)
 
     def splat(self, scalar: ir.Value, lanes: int) -> ir.Value:
-        type = shaped(scalar.type, lanes)
         if isinstance(scalar, ir.Constant):
-            return Literal(type, f"splat ({scalar})")
-        first = self.insert_element(Literal(type, "poison"), scalar, I32(0))
-        return self.shuffle_vector(first, Literal(type, "poison"), Literal(shaped(I32, lanes), "zeroinitializer"))
+            return Literal(shaped(scalar.type, lanes), f"splat ({scalar})")
+        return self.outermost(splatting(lanes), scalar)
 
     def shuffle_vector(self, first: ir.Value, second: ir.Value, lanes: ir.Value) -> ir.Value:
         shuffle = Shuffle(self.block, first, second, lanes)
@@ -126,7 +194,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def repeat(self, first: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
         """A loop that runs at least once, and until its counter reaches or passes `stop`."""
         before, body = self.block, self.append_basic_block()
-        self.branch(body)
+        self.loops.append(Preheader(self.branch(body), {}))
         self.position_at_end(body)
         counter = self.phi(I64)
         counter.add_incoming(first, before)
@@ -135,6 +203,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         counter.add_incoming(following, self.block)
         after = self.append_basic_block()
         self.cbranch(self.icmp_signed("<" if step > 0 else ">", following, stop), body, after)
+        self.loops.pop()
         self.position_at_end(after)
 
     def append_basic_block(self, name: str = "") -> ir.Block:

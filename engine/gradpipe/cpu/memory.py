@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from llvmlite import ir
 
 from gradpipe.cpu.function import Buffer, Function, Value
-from gradpipe.cpu.instructions import BIT, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
+from gradpipe.cpu.instructions import BIT, I8, I32, I64, VOID, lanes_of, listed, memory_type, shaped
 from gradpipe.cpu.maths.emitter import Literal, suffix
 from gradpipe.ir.dtypes import BOOL, BYTES
 
@@ -31,26 +32,23 @@ class Address:
         return bool(self.buffer.lanes) and self.stride == 1
 
 
-def locate(f: Function, buffer: Buffer, dtype: str, index: Sequence[Value]) -> Address:
+def locate(f: Function, buffer: Buffer, dtype: str, index: Sequence[Value], constant: int = 0) -> Address:
+    """`constant` is added to the last subscript."""
     b = f.b
-    start, stride, parts = I64(0), int(bool(buffer.lanes)), []
+    starts, stride, parts = [], int(bool(buffer.lanes)), []
     for position, step in zip(index, buffer.strides, strict=True):
-        scale = I64(step) if isinstance(step, int) else step
         if position.stride is None:
-            parts.append(b.mul(position.base, b.splat(scale, f.lanes)))
+            parts.append(b.scaled(position.base, step if isinstance(step, int) else b.splat(step, f.lanes)))
             continue
-        start = b.add(start, b.mul(position.base, scale))
+        starts.append(b.scaled(position.base, step))
         if isinstance(step, int):
             stride += position.stride * step
         elif position.stride:
-            parts.append(b.mul(f.vector(Value(I64(0), position.stride)), b.splat(scale, f.lanes)))
-    pointer = b.element(b.load(buffer.cell, typ=POINTER), memory_type(dtype), start)
+            parts.append(b.scaled(f.steps(position.stride), b.splat(step, f.lanes)))
+    pointer = b.offset(f.address(buffer), memory_type(dtype), starts, constant * max(buffer.lanes, 1))
     if not parts and stride in (0, 1, *(() if buffer.lanes else SHUFFLED_STRIDES)):
         return Address(buffer, dtype, pointer, stride)
-    offsets = f.vector(Value(I64(0), stride))
-    for part in parts:
-        offsets = b.add(offsets, part)
-    return Address(buffer, dtype, pointer, None, offsets)
+    return Address(buffer, dtype, pointer, None, reduce(b.add, [*parts, f.steps(stride)] if stride else parts))
 
 
 def load(f: Function, address: Address) -> ir.Value:

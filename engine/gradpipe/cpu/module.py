@@ -14,7 +14,7 @@ from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
 from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.values import value
 from gradpipe.ir.expr import ordered
-from gradpipe.ir.statements import THREADS, For, Program, Statement, walk, writes
+from gradpipe.ir.statements import THREADS, For, Loop, Program, Statement, walk, writes
 
 ENTRY = "run"
 FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
@@ -36,7 +36,10 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
     }
     module = ir.Module()
     module.triple = processor.triple
-    unit = Unit(module, processor, layout, careful, sizes | {THREADS: Word.THREADS}, shared_slots=len(program.outputs))
+    loops = (statement for statement in walk(program.body) if isinstance(statement, Loop))
+    carried = frozenset(tensor for loop in loops for carry in loop.carries for tensor in (carry.state, carry.next))
+    unit = Unit(module, processor, layout, careful, sizes | {THREADS: Word.THREADS}, carried)
+    unit.shared_slots = len(program.outputs)
     main = emit_main(unit, program)
     entry = ir.Function(module, main.ftype, ENTRY)
     b = Builder(entry, processor.features)
@@ -92,7 +95,7 @@ def outline(caller: Function, statement: Statement) -> bool:
     captured = [
         caller.frame,
         *(caller.variable(var).base for var in variables),
-        *(b.load(caller.buffers[tensor].cell, typ=POINTER) for tensor in tensors),
+        *(caller.address(caller.buffers[tensor]) for tensor in tensors),
     ]
     context = b.variable(I64, len(captured))
     for position, word in enumerate(captured):

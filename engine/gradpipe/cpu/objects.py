@@ -21,12 +21,12 @@ class ObjectCode:
 
 def target_machine(processor: Processor) -> llvm.TargetMachine:
     return llvm.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.attributes, opt=2, codemodel="jitdefault", jit=True
+        cpu=processor.name, features=processor.attributes, opt=1, codemodel="jitdefault", jit=True
     )
 
 
 def compile_program(program: Program, processor: Processor, careful: bool) -> ObjectCode:
-    """The scheduler has vectorised and unrolled already, so LLVM only tidies up."""
+    """The code is vectorised, unrolled and hoisted already. LLVM's usual passes would double the time for nothing."""
     module, layout = emit_module(program, processor, careful)
     text = str(module)
     with global_compiler_lock:
@@ -34,10 +34,11 @@ def compile_program(program: Program, processor: Processor, careful: bool) -> Ob
         parsed = llvm.parse_assembly(text, llvm.create_context())
         parsed.data_layout = str(machine.target_data)
         parsed.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-        passes = llvm.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(parsed, passes)
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
         return ObjectCode(machine.emit_object(parsed), layout)
 
 

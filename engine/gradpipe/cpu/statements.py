@@ -9,7 +9,7 @@ from llvmlite import ir
 from gradpipe.cpu import memory, storage
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import BIT, DOUBLE, I64, POINTER, lanes_of, shaped, value_type
+from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
 from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_below, multiply_add, value
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain
@@ -187,7 +187,8 @@ class Writer:
                         if running:
                             self.leave_unless(b.any(mask), done)
                     offset = b.splat(step, f.lanes) if start.stride is None else step
-                    f.variables[loop.var] = Value(b.add(start.base, offset), start.stride)
+                    is_from_zero = build.is_const(loop.start, 0)
+                    f.variables[loop.var] = Value(offset if is_from_zero else b.add(start.base, offset), start.stride)
                     with f.scope(mask):
                         goes_on = self.step(loop)
                         if running and goes_on:
@@ -225,12 +226,12 @@ class Writer:
     def carry(self, carry: Carry) -> None:
         f, b = self.f, self.f.b
         state, following = f.buffers[carry.state], f.buffers[carry.next]
-        if state.slot is None or following.slot is None or f.mask is not state.mask:
+        if not (state.is_swapped and following.is_swapped) or f.mask is not state.mask:
             Writer(f).block(copy(carry.state, carry.next))
             return
-        addresses = [b.load(buffer.cell, typ=POINTER) for buffer in (state, following)]
-        b.store(addresses[1], state.cell)
-        b.store(addresses[0], following.cell)
+        old, new = f.address(state), f.address(following)
+        b.store(new, state.address)
+        b.store(old, following.address)
         f.forget([carry.state, carry.next])
 
     def vector_loop(self, loop: For) -> None:

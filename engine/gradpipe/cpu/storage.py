@@ -16,12 +16,15 @@ STACK_TENSOR_BYTES, STACK_BYTES = 32 * 1024, 192 * 1024
 
 def bind(f: Function, tensor: Tensor, address: ir.Value, slot: int | None = None) -> None:
     """Let the function reach a tensor at this address. Inside a vector loop, it has a copy for each lane."""
-    cell = f.b.variable(POINTER)
-    f.b.store(address, cell)
+    is_swapped = slot is not None and tensor in f.unit.carried
+    if is_swapped:
+        cell = f.b.variable(POINTER)
+        f.b.store(address, cell)
+        address = cell
     steps = [build.product(tensor.shape[axis + 1 :]) * max(f.lanes, 1) for axis in range(len(tensor.shape))]
     strides = tuple(int(step.value) if isinstance(step, Const) else largest(f, step) for step in steps)
     f.forget([tensor])
-    f.buffers[tensor] = Buffer(cell, strides, f.lanes, f.mask, slot)
+    f.buffers[tensor] = Buffer(address, strides, is_swapped, f.lanes, f.mask, slot)
 
 
 def largest(f: Function, extent: Expr) -> ir.Value:

@@ -66,14 +66,12 @@ def multiply_add(f: Function, product: Apply, addend: Value, negated: bool = Fal
 
 def affine(f: Function, node: Affine) -> Value:
     b = f.b
-    base, stride, vectors = I64(node.offset), 0, []
+    scalars, vectors, stride = [], [], 0
     for arg, scale in zip(node.args, node.scales, strict=True):
         term = value(f, arg)
-        scaled = term.base if scale == 1 else b.mul(term.base, b.number(term.base.type, scale))
-        if term.stride is None:
-            vectors.append(scaled)
-        else:
-            base, stride = b.add(base, scaled), stride + scale * term.stride
+        (vectors if term.stride is None else scalars).append(b.scaled(term.base, scale))
+        stride += scale * (term.stride or 0)
+    base = b.total(scalars, node.offset)
     if not vectors:
         return Value(base, stride) if stride or not f.varies(node) else Value.of(b.splat(base, f.lanes))
     total = f.vector(Value(base, stride))
@@ -106,20 +104,24 @@ def at_element(
 ) -> ir.Value:
     """`use` the address of an element. A boundary costs a gather only in the vectors that cross it."""
 
-    def using(last: Sequence[Expr]) -> ir.Value:
-        with f.scope():
-            positions = [*leading, *(value(f, part) for part in last)]
-            return use(memory.locate(f, f.buffers[tensor], tensor.dtype, positions))
+    def using(last: Expr) -> ir.Value:
+        constant = last.offset if isinstance(last, Affine) else 0
+        address = memory.locate(
+            f, f.buffers[tensor], tensor.dtype, [*leading, value(f, last - constant if constant else last)], constant
+        )
+        return use(address)
+
+    def branch(last: Expr) -> Callable[[], ir.Value]:
+        return f.scope()(lambda: using(last))
 
     leading = [value(f, part) for part in index[:-1]]
     match index[-1:]:
-        case [Apply(op, (inner, extent))] if op in BOUNDARIES and value(f, inner).stride == 1 and not f.varies(extent):
-            first, room = value(f, inner).base, f.b.sub(value(f, extent).base, I64(f.lanes))
-            inside = f.b.and_(f.b.icmp_signed(">=", first, I64(0)), f.b.icmp_signed("<=", first, room))
-            return f.b.either(inside, lambda: using([inner]), lambda: using(index[-1:]))
-        case [last]:
-            value(f, last)
-    return using(index[-1:])
+        case [Apply(op, (inner, extent)) as last] if op in BOUNDARIES and not f.varies(extent):
+            if value(f, inner).stride == 1:
+                first, room = value(f, inner).base, f.b.sub(value(f, extent).base, I64(f.lanes))
+                inside = f.b.and_(f.b.icmp_signed(">=", first, I64(0)), f.b.icmp_signed("<=", first, room))
+                return f.b.either(inside, branch(inner), branch(last))
+    return using(index[-1]) if index else use(memory.locate(f, f.buffers[tensor], tensor.dtype, ()))
 
 
 def pending(f: Function, roots: Iterable[Expr]) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
@@ -65,8 +66,9 @@ def affine(parts: Mapping[e.Expr, int] | Iterable[tuple[e.Expr, int]], offset: i
 def apply(op: str, *operands: e.Operand) -> e.Expr:
     """An operator of the table. The operands must already have one type."""
     args = lift(*operands)
-    operator = operators.OPERATORS[op]
-    dtype = operator.result or args[0].dtype
+    dtype = operators.OPERATORS[op].result or args[0].dtype
+    if dtype == INT and op in ("add", "sub"):
+        return affine([(args[0], 1), (args[1], 1 if op == "add" else -1)])
     if op != "custom" and all(isinstance(arg, e.Const) for arg in args):
         return const(evaluate(op, [arg.value for arg in args], args[0].dtype), dtype)  # type: ignore[attr-defined]
     shorter = (_float_identity if args[0].dtype in FLOATS else _integer_identity)(op, args)
@@ -186,6 +188,10 @@ def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
             return x - y
         case "sub", x, e.Apply("neg", (y,)):
             return x + y
+        case "neg", e.Apply("chain", (x, y)):
+            return apply("chain", -x, y)  # so that a sum of such terms is still seen to be one of products
+        case "add", x, y if x is y:
+            return 2 * x
         case "stop_gradient", e.Apply("stop_gradient") as x:
             return x
     return None
@@ -193,8 +199,6 @@ def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
 
 def _integer_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
     match op, *args:
-        case "add" | "sub", x, y:
-            return affine([(x, 1), (y, 1 if op == "add" else -1)])
         case "neg", x:
             return affine([(x, -1)])
         case ("mul", e.Const(scale), x) | ("mul", x, e.Const(scale)):
@@ -218,7 +222,8 @@ def _integer_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
             return x if (x.bounds[1] <= y.bounds[0]) == (op == "min") else y
         case "lt" | "le" | "eq" | "ne", x, y:
             low, high = (0, 0) if x is y else (x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0])
-            possible = {evaluate(op, [sign, 0], INT) for sign in range(np.sign(low), np.sign(high) + 1)}
+            signs = [sign for sign, occurs in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if occurs]
+            possible = {getattr(operator, op)(sign, 0) for sign in signs}
             return const(possible.pop(), BOOL) if len(possible) == 1 else None
     return None
 

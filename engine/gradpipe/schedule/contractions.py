@@ -59,9 +59,10 @@ def pack_factors(program: Program, setting: Setting) -> Program:
 
 def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
     variables = set(box.vars)
-    if isinstance(factor, Load) and not any(part.tensors or part.may_fault for part in factor.args):
-        if all(isinstance(atom, Var) for part in factor.args for atom in build.terms(part)[0]):
-            return (), factor
+    match factor:
+        case Load(_, at) | Apply("neg", (Load(_, at),)):
+            if all(isinstance(atom, Var) for part in at for atom in build.terms(part)[0]):
+                return (), factor
     # The new tensor's axes: the windows, and the variables that stand outside them, in the order of the nest.
     sums = windows(factor, variables)
     bare = replacing(dict.fromkeys(sums, Var("window")))(factor).free & variables

@@ -6,9 +6,9 @@ A reduction's result becomes a tensor on the way. Before differentiation, that i
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Tensor
+from gradpipe.ir.expr import Tensor, union
 from gradpipe.ir.rewrite import Place, locals_in, relocate, with_body
-from gradpipe.ir.statements import Block, For, If, Program, Statement
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
 from gradpipe.schedule.dependence import role
 from gradpipe.schedule.scopes import Scope, each_block, pinned
 from gradpipe.schedule.setting import Setting, is_read_from_data
@@ -37,7 +37,8 @@ def split(statement: Statement, scope: Scope) -> Block:
         return (statement,)  # a sparse structure is walked once
     if role(statement.var, statement.body, statement.locals) == "sequential":
         return (statement,)
-    fixed, changing = pinned(statement.body), set(locals_in([statement]))
+    stepped = union(loop.reads | loop.writes for loop in walk(statement.body) if isinstance(loop, Loop))
+    fixed, changing = pinned(statement.body) | stepped, set(locals_in([statement]))
     can_grow = build.is_const(statement.start, 0) and scope.can_shape(statement.stop)
 
     def grows(local: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Value and gradient in one sweep: nests over the same iterations become one, and share their subexpressions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gradpipe.ir.analysis import Nest, wrap
@@ -69,7 +69,7 @@ def join(first: Nest, second: Nest) -> Nest | None:
     return Nest((*first.loops[:-1], innermost), tuple(with_shared_conditions(first.body + body)))
 
 
-def with_shared_conditions(body: Block) -> Iterator[Statement]:
+def with_shared_conditions(body: Iterable[Statement]) -> Iterator[Statement]:
     waiting: Statement | None = None
     for statement in body:
         if isinstance(waiting, If) and isinstance(statement, If) and waiting.condition is statement.condition:

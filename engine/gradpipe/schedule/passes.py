@@ -7,7 +7,9 @@ from gradpipe.ir.verifier import verify
 from gradpipe.schedule.checks import hoist_checks
 from gradpipe.schedule.contractions import pack_factors
 from gradpipe.schedule.distribute import distribute
+from gradpipe.schedule.factors import shorten_recurrences, sum_factors_first
 from gradpipe.schedule.gathers import scatter_to_gather
+from gradpipe.schedule.interchange import sink_loops
 from gradpipe.schedule.kernels import CHOICES, make_kernels
 from gradpipe.schedule.merge import merge_nests
 from gradpipe.schedule.padding import pad_boundaries
@@ -16,6 +18,7 @@ from gradpipe.schedule.reciprocals import use_reciprocals
 from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
 from gradpipe.schedule.setting import Setting
 from gradpipe.schedule.simplify import expand_operators, remove_dead_code, simplify
+from gradpipe.schedule.twins import merge_twin_loops
 from gradpipe.schedule.widen import widen_sums
 
 Pass = Callable[[Program, Setting], Program]
@@ -27,6 +30,8 @@ PREPARE: tuple[Pass, ...] = (
     hoist_checks,
     unroll_reductions,
     simplify,
+    shorten_recurrences,
+    sink_loops,
     pad_boundaries,
     distribute,
 )
@@ -44,11 +49,13 @@ STREAMLINE: tuple[Pass, ...] = (
     assemble,
     drop_copies,
     simplify,
+    sum_factors_first,
     pack_factors,
     widen_sums,
     inline,
     merge_nests,
     forward_scalars,
+    merge_twin_loops,
     remove_dead_code,
     use_reciprocals,
 )

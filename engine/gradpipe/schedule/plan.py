@@ -18,7 +18,7 @@ from gradpipe.schedule.scopes import rehoused
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
-LIGHT_BODY, HEAVY_BODY, JAMMED_BODY = 16, 48, 160
+LIGHT_BODY, JAMMED_BODY = 16, 160
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
 
@@ -119,15 +119,10 @@ class Planner:
         is_deep = bool(inner) and not all(self.is_unrolled(var, inner) for var in inner) or not self.is_flat
         fitting = [count for count in (1, 2, 4, 8) if count == 1 or count * self.costs.lanes <= trips[vector]]
         size = self.costs.size
-        most = (
-            8
-            if self.is_contraction
-            else (4 if size <= JAMMED_BODY else 1)
-            if is_deep
-            else 4
-            if size <= LIGHT_BODY
-            else 1
-        )
+        # Several vectors in flight hide the latency of a running sum, or of an inner loop.
+        is_summed = any(vector not in union(part.free for part in s.index) for s in stores(self.box.body))
+        is_waiting = size <= JAMMED_BODY if is_deep else is_summed and size <= LIGHT_BODY
+        most = 8 if self.is_contraction else 4 if is_waiting else 1
         widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
         if not self.is_contraction:
             widths = widths[-1:]
@@ -185,8 +180,7 @@ class Planner:
             body = unrolled(replace(loops.pop(), body=body))
             loops[-1] = replace(loops[-1], locals=new_locals(body, self.box.block()))
             inner.pop()
-        is_heavy = self.costs.size * plan.copies > HEAVY_BODY or self.costs.trips[plan.vector] < self.costs.lanes
-        only_masked = plan.vectors == 1 and is_heavy and self.setting.machine.cheap_masks
+        only_masked = plan.vectors == 1 and self.setting.machine.cheap_masks
         vectors = 0 if only_masked else plan.vectors
         loops[depth] = replace(loops[depth], lanes=self.costs.lanes, vectors=vectors, reverse=False)
         granules = {plan.vector: self.costs.lanes * plan.vectors}

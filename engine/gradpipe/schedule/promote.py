@@ -11,6 +11,7 @@ from gradpipe.ir.rewrite import Index, locals_in, map_statements
 from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, walk
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.dependence import accesses, commute
+from gradpipe.schedule.merge import with_shared_conditions
 from gradpipe.schedule.scopes import rehoused
 
 Element = tuple[Tensor, Index]
@@ -31,7 +32,7 @@ def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Blo
                 after += guarded(runs, Store(tensor, index, total[()], combine))
             statement = redirected(statement, totals)
             held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))  # type: ignore[attr-defined]
-        result += (*before, *rehoused(statement, promoted(statement.children(), held)), *after)
+        result += (*before, *rehoused(statement, promoted(statement.children(), held)), *with_shared_conditions(after))
     return tuple(result)
 
 

@@ -39,6 +39,8 @@ class Setting:
                 )
             case Select(_, inner, _) | Require(_, inner) | Apply("cast", (inner,)):
                 return self.typical(inner, values)
+            case Apply("add" | "mul" as op, (x, y)) if node.dtype != INT:
+                return build.evaluate(op, [self.typical(x, values), self.typical(y, values)], node.dtype)
             case Apply("mul" | "min" | "max" | "floordiv" | "mod" as op, args) if node.dtype == INT:
                 operands = [int(min(max(self.typical(arg, values), -(2**31)), 2**31)) for arg in args]
                 return build.evaluate(op, operands, INT)
