@@ -75,7 +75,9 @@ class CompiledPipeline:
             value = inputs.get(name, entry.default)
             if value is None:
                 raise Error("invalid_request", f"The input {name} is missing.", pointer_to("inputs", name))
-            arrays[name] = self._convert(value, entry.spec.dtype, len(entry.spec.shape) + (name in batch), "inputs", name)
+            arrays[name] = self._convert(
+                value, entry.spec.dtype, len(entry.spec.shape) + (name in batch), "inputs", name
+            )
         return arrays
 
     def forward(self, inputs: Values, batch: Names = None) -> Result:
