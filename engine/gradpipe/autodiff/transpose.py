@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 from gradpipe.autodiff.tape import Step, reverse_loop
 from gradpipe.ir import build
-from gradpipe.ir.analysis import certain
+from gradpipe.ir.analysis import certain, cost
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, Var, nodes
 from gradpipe.ir.loops import count_first
-from gradpipe.ir.rewrite import map_statements, rename, sliced, with_body, with_fresh_locals
+from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals
 from gradpipe.ir.statements import (
     Block,
     Carry,
@@ -27,9 +27,11 @@ from gradpipe.ir.statements import (
     fill,
     guarded,
     reads,
+    stores,
     writes,
 )
 
+CHEAP_TO_REPEAT = 16
 PARALLEL_TAPES = 256  # a loop inside a `For` may have a tape in every lane of every thread
 
 
@@ -67,7 +69,8 @@ class Transposer:
                 inner = self.block(body)
                 return Passes(guarded(condition, *inner.forward), guarded(condition, *inner.backward), inner.added)
             case For():
-                return Passes(self.primal([statement]), self.reverse_for(statement))
+                backward = self.reverse_for(statement)
+                return Passes(self.primal([statement]), backward if self.enclosing else recurrence_first(backward))
             case Loop(condition=None):
                 return self.reverse_counted(statement)
             case Loop():
@@ -172,6 +175,18 @@ class Transposer:
                 case _:
                     raise AssertionError(f"not linear: {node!r}")
         return (*checks, *block), pending
+
+
+def recurrence_first(backward: Block) -> Block:
+    """A scan's adjoint as two nests: the recurrence, and then what merely reads its result, which can run in parallel.
+
+    That is worth it if the second has little to compute again.
+    """
+    recurrent = reads(backward) & writes(backward)
+    others = [store for store in stores(backward) if store.tensor not in recurrent]
+    if not recurrent or locals_in(backward) or any(cost(store.value) > CHEAP_TO_REPEAT for store in others):
+        return backward
+    return only_writing(backward, recurrent) + only_writing(backward, writes(backward) - recurrent)
 
 
 def only_writing(block: Block, tensors: Set[Tensor]) -> Block:

@@ -1,6 +1,6 @@
 """The programs that the routes run, each a composition of `linearize`, `transpose` and `batched`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.autodiff.linearize import linearize
@@ -31,7 +31,7 @@ class Seed:
         return Parameter(replace(self.tensor, name=f"{self.field[:-1]}_{self.name}"), extents), tuple(checks)
 
 
-def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Iterable[Seed] | None, tape_bytes: int) -> Program:
+def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Sequence[Seed], tape_bytes: int) -> Program:
     """Adds a parameter for each cotangent, and an output for each gradient.
 
     Without cotangents, every element of the first output gets 1.
@@ -40,10 +40,10 @@ def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Iterable[Seed]
     block, tangents = linearize(program.body, seeds)
     parameters: list[Parameter] = []
     seeding: Block = ()
-    if cotangents is None and (adjoint := tangents.get(program.outputs[0])):
+    if not cotangents and (adjoint := tangents.get(program.outputs[0])):
         index = index_over(adjoint.shape)
         seeding = nest(index, adjoint.shape, Store(adjoint, index, build.const(1, adjoint.dtype), "add"))
-    for seed in cotangents or ():
+    for seed in cotangents:
         parameter, checks = seed.parameter()
         parameters.append(parameter)
         seeding += checks

@@ -28,7 +28,7 @@ class Value:
 
 @dataclass(frozen=True)
 class Buffer:
-    """Where a tensor is. If a loop swaps it with another, `address` is a cell that holds the address.
+    """Where a tensor is. If it `is_indirect`, `address` is a cell that holds the address, which may change.
 
     A local of a vector loop has each element once for each of its `lanes`, side by side. `mask` is then the lanes
     that were active where it was declared: a store under that same mask needn't keep the others.
@@ -36,7 +36,7 @@ class Buffer:
 
     address: ir.Value
     strides: tuple[int | ir.Value, ...]
-    is_swapped: bool = False
+    is_indirect: bool = False
     lanes: int = 0
     mask: ir.Value | None = None
     slot: int | None = None
@@ -65,6 +65,7 @@ class Function:
         self.b = Builder(function, unit.processor.features)
         self.variables: dict[Var, Value] = {}
         self.buffers: dict[Tensor, Buffer] = {}
+        self.unplaced: set[Tensor] = set()  # bound, but without memory until their shapes are known
         self.stack_bytes = 0
         self.own_slots = 0
         self.free_slots: defaultdict[object, list[int]] = defaultdict(list)
@@ -123,7 +124,7 @@ class Function:
         return listed(I64, [int(convert(lane * stride, INT)) for lane in range(self.lanes)])
 
     def address(self, buffer: Buffer) -> ir.Value:
-        return self.b.load(buffer.address, typ=POINTER) if buffer.is_swapped else buffer.address
+        return self.b.load(buffer.address, typ=POINTER) if buffer.is_indirect else buffer.address
 
     def alike(self, *values: Value) -> list[ir.Value]:
         """All as scalars if they can be, else all as vectors."""

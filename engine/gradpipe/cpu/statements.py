@@ -10,7 +10,7 @@ from gradpipe.cpu import memory, storage
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
-from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_below, multiply_add, value
+from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_against, multiply_add, value
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain
 from gradpipe.ir.dtypes import FLOAT32, FLOATS, INT, identity
@@ -41,9 +41,12 @@ class Writer:
         spares: dict[Tensor, list[Tensor]] = {}
         for position, statement in enumerate(block):
             before(statement)
-            for tensor in touched[position]:
+            for tensor in sorted(touched[position], key=lambda tensor: bool(tensor.shape)):
                 if tensor not in f.buffers:
-                    storage.allocate(f, tensor)
+                    (storage.declare if is_sized_by(statement, tensor) else storage.allocate)(f, tensor)
+            for tensor in ordered(f.unplaced & statement.writes):
+                if not is_sized_by(statement, tensor):
+                    storage.place(f, tensor)
             # A state trades buffers with its next value, so that one's buffer lives as long.
             for loop in loops_here(statement):
                 for carry in loop.carries:
@@ -174,29 +177,31 @@ class Writer:
         if running:
             b.store(memory.active(f), running)
 
-        with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope():
-            with f.scope(None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))):
-                self.hoist(loop)
-                done = b.append_basic_block()
-                bounds = (b.sub(most, I64(1)), I64(-1), -1) if loop.reverse else (I64(0), most, 1)
-                with b.repeat(*bounds) as step:
-                    mask = b.load(running, typ=shaped(BIT, f.lanes)) if running else f.mask
-                    if trips is not None:
-                        due = b.icmp_signed("<", b.splat(step, f.lanes), trips)
-                        mask = b.and_(mask, due) if running else due
-                        if running:
-                            self.leave_unless(b.any(mask), done)
-                    offset = b.splat(step, f.lanes) if start.stride is None else step
-                    is_from_zero = build.is_const(loop.start, 0)
-                    f.variables[loop.var] = Value(offset if is_from_zero else b.add(start.base, offset), start.stride)
-                    with f.scope(mask):
-                        goes_on = self.step(loop)
-                        if running and goes_on:
-                            b.store(f.narrowed(f.vector(goes_on)), running)
-                    if goes_on:
-                        self.leave_unless(b.any(b.load(running, typ=mask.type)) if running else goes_on.base, done)
-                b.branch(done)
-                b.position_at_end(done)
+        entering = None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))
+        with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering):
+            self.hoist(loop)
+            done = b.append_basic_block()
+            bounds = (b.sub(most, I64(1)), I64(-1), -1) if loop.reverse else (I64(0), most, 1)
+            with b.repeat(*bounds) as step:
+                mask = b.load(running, typ=shaped(BIT, f.lanes)) if running else f.mask
+                if trips is not None:
+                    due = b.icmp_signed("<", b.splat(step, f.lanes), trips)
+                    mask = b.and_(mask, due) if running else due
+                    if running:
+                        self.leave_unless(b.any(mask), done)
+                offset = b.splat(step, f.lanes) if start.stride is None else step
+                is_from_zero = build.is_const(loop.start, 0)
+                f.variables[loop.var] = Value(offset if is_from_zero else b.add(start.base, offset), start.stride)
+                with f.scope(mask):
+                    goes_on = self.step(loop)
+                    if running and goes_on:
+                        b.store(f.narrowed(f.vector(goes_on)), running)
+                if goes_on:
+                    self.leave_unless(
+                        b.any(b.load(running, typ=shaped(BIT, f.lanes))) if running else goes_on.base, done
+                    )
+            b.branch(done)
+            b.position_at_end(done)
         f.forget(loop.writes)
 
     def leave_unless(self, condition: ir.Value, done: ir.Block) -> None:
@@ -226,7 +231,7 @@ class Writer:
     def carry(self, carry: Carry) -> None:
         f, b = self.f, self.f.b
         state, following = f.buffers[carry.state], f.buffers[carry.next]
-        if not (state.is_swapped and following.is_swapped) or f.mask is not state.mask:
+        if not (state.is_indirect and following.is_indirect) or f.mask is not state.mask:
             Writer(f).block(copy(carry.state, carry.next))
             return
         old, new = f.address(state), f.address(following)
@@ -273,10 +278,14 @@ class Writer:
         f.lanes, f.partials = lanes, {tensor: (cell, sums[tensor][1]) for tensor, cell in cells.items()}
         with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
             f.variables[loop.var] = Value(first, 1)
-            with f.scope(lanes_below(f, b.sub(stop, first)) if masked else None):
+            with f.scope(lanes_against(f, "<", b.sub(stop, first)) if masked else None):
                 self.block(loop.body, loop.locals)
         f.lanes, f.partials = 0, {}
         return {tensor: b.load(cells[tensor], typ=total.type) for tensor, total in totals.items()}
+
+
+def is_sized_by(statement: Statement, tensor: Tensor) -> bool:
+    return isinstance(statement, If) and any(extent.tensors & statement.writes for extent in tensor.shape)
 
 
 def loops_here(statement: Statement) -> list[Loop]:

@@ -16,15 +16,15 @@ STACK_TENSOR_BYTES, STACK_BYTES = 32 * 1024, 192 * 1024
 
 def bind(f: Function, tensor: Tensor, address: ir.Value, slot: int | None = None) -> None:
     """Let the function reach a tensor at this address. Inside a vector loop, it has a copy for each lane."""
-    is_swapped = slot is not None and tensor in f.unit.carried
-    if is_swapped:
+    is_indirect = slot is not None and (tensor in f.unit.carried or tensor in f.unplaced)
+    if is_indirect:
         cell = f.b.variable(POINTER)
         f.b.store(address, cell)
         address = cell
     steps = [build.product(tensor.shape[axis + 1 :]) * max(f.lanes, 1) for axis in range(len(tensor.shape))]
     strides = tuple(int(step.value) if isinstance(step, Const) else largest(f, step) for step in steps)
     f.forget([tensor])
-    f.buffers[tensor] = Buffer(address, strides, is_swapped, f.lanes, f.mask, slot)
+    f.buffers[tensor] = Buffer(address, strides, is_indirect, f.lanes, f.mask, slot)
 
 
 def largest(f: Function, extent: Expr) -> ir.Value:
@@ -48,10 +48,29 @@ def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
             elements = int(count.value) * copies
             bind(f, tensor, b.variable(memory_type(tensor.dtype), None if elements == 1 else max(elements, 1)))
             return
-    size_in_bytes = DOUBLE(copies * BYTES[tensor.dtype])  # a float can't wrap
+    slot = take_slot(f, tensor) if slot is None else slot
+    bind(f, tensor, reserved(f, tensor, slot, f.lanes), slot)
+
+
+def declare(f: Function, tensor: Tensor) -> None:
+    """Bind a tensor whose first extent is only computed in the branch that follows. `place` gives it memory."""
+    f.unplaced.add(tensor)
+    bind(f, tensor, POINTER(None), take_slot(f, tensor))
+
+
+def place(f: Function, tensor: Tensor) -> None:
+    buffer = f.buffers[tensor]
+    assert buffer.slot is not None
+    f.b.store(reserved(f, tensor, buffer.slot, buffer.lanes), buffer.address)
+    f.unplaced.remove(tensor)
+
+
+def reserved(f: Function, tensor: Tensor, slot: int, lanes: int) -> ir.Value:
+    """The slot's buffer, grown to hold the tensor."""
+    b = f.b
+    size_in_bytes = DOUBLE(max(lanes, 1) * BYTES[tensor.dtype])  # a float can't wrap
     for extent in tensor.shape:
         size_in_bytes = b.fmul(size_in_bytes, b.sitofp(largest(f, extent), DOUBLE))
-    slot = take_slot(f, tensor) if slot is None else slot
     position = I64(slot)
     if f.part is not None:
         position = b.add(b.call(thread_slots_start(f), [f.part]), position)
@@ -59,7 +78,7 @@ def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
     with b.if_then(b.icmp_unsigned("==", b.ptrtoint(address, I64), I64(0)), likely=False):
         claim_fault(f, OUT_OF_MEMORY)
         b.ret_void()
-    bind(f, tensor, address, slot)
+    return address
 
 
 def kind(tensor: Tensor) -> object:

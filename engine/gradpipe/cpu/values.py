@@ -48,7 +48,7 @@ def compute(f: Function, node: Expr) -> Value:
             return Value.of(multiply_add(f, product, value(f, other), negated=True))
         case Apply(op, args):
             operands = [value(f, arg) for arg in args]
-            if op in ("lt", "le") and (mask := compare_lanes(f, node, *operands)):
+            if op in ("lt", "le", "eq", "ne") and (mask := compare_lanes(f, node, *operands)):
                 return Value.of(mask)
             alike = f.alike(*operands)
             result = arithmetic.operate(f.b, node, alike)
@@ -66,7 +66,9 @@ def multiply_add(f: Function, product: Apply, addend: Value, negated: bool = Fal
 
 def affine(f: Function, node: Affine) -> Value:
     b = f.b
-    scalars, vectors, stride = [], [], 0
+    scalars: list[ir.Value] = []
+    vectors: list[ir.Value] = []
+    stride = 0
     for arg, scale in zip(node.args, node.scales, strict=True):
         term = value(f, arg)
         (vectors if term.stride is None else scalars).append(b.scaled(term.base, scale))
@@ -88,15 +90,15 @@ def compare_lanes(f: Function, node: Apply, left: Value, right: Value) -> ir.Val
     if abs(step := left.stride - right.stride) != 1:
         return None
     gap = f.b.add(f.b.sub(right.base, left.base), I64(int(node.op == "le")))
-    return lanes_below(f, gap, step)
+    return lanes_against(f, "<" if node.op == "le" else arithmetic.COMPARISONS[node.op], gap, step)
 
 
-def lanes_below(f: Function, limit: ir.Value, step: int = 1) -> ir.Value:
-    """The lanes `k` with `step * k < limit`."""
+def lanes_against(f: Function, comparison: str, limit: ir.Value, step: int = 1) -> ir.Value:
+    """The lanes `k` in which `step * k` compares so with the limit."""
     b = f.b
     near = b.intrinsic("smax", b.intrinsic("smin", limit, I64(f.lanes)), I64(-f.lanes))
     steps = listed(I32, [step * lane for lane in range(f.lanes)])
-    return b.icmp_signed("<", steps, b.splat(b.trunc(near, I32), f.lanes))
+    return b.icmp_signed(comparison, steps, b.splat(b.trunc(near, I32), f.lanes))
 
 
 def at_element(

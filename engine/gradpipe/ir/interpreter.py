@@ -46,7 +46,7 @@ class Machine:
 
     def read(self, tensor: Tensor, position: tuple[int, ...]) -> Number:
         array = self.array(tensor)
-        expect(not array.mask[position], f"{position} is read before it is written", tensor)
+        expect(not np.ma.getmaskarray(array)[position], f"{position} is read before it is written", tensor)
         return array.item(position)  # type: ignore[no-any-return]
 
     def value(self, node: Expr, known: dict[Expr, Number]) -> Number:

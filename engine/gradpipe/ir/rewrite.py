@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Affine, Apply, Expr, Load, Require, Select, Tensor, Var, union
+from gradpipe.ir.expr import Affine, Apply, Expr, Load, Node, Require, Select, Tensor, Var, union
 from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, guarded, walk
 
 Index = tuple[Expr, ...]
@@ -44,9 +44,9 @@ def bottom_up(rule: Rewrite, enter: Callable[[Expr], bool] = lambda node: True) 
     return visit
 
 
-def replacing(replacements: Mapping[Expr, Expr] | Mapping[Var, Expr]) -> Rewrite:
+def replacing(replacements: Mapping[Node, Expr]) -> Rewrite:
     """A function that replaces these nodes, all at once."""
-    done: dict[Expr, Expr] = dict(replacements.items())
+    done: dict[Expr, Expr] = {old: new for old, new in replacements.items()}  # noqa: C416 (widens the keys' type)
     only_vars = frozenset(done) if all(isinstance(node, Var) for node in done) else None
 
     def visit(node: Expr) -> Expr:

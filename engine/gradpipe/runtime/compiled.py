@@ -1,10 +1,10 @@
 """A compiled pipeline, whose methods are the routes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from gradpipe.fitting import Job
 
 Values = Mapping[str, Any]
-Names = Iterable[str] | None
+Names = Sequence[str] | None
 
 
 def compile(
@@ -162,7 +162,7 @@ class CompiledPipeline:
         self,
         inputs: Values,
         wrt: Names = None,
-        method: str = "lbfgs",
+        method: Literal["lbfgs", "adam", "least_squares"] = "lbfgs",
         bounds: Mapping[str, Any] | None = None,
         max_steps: int | None = None,
         tolerance: float | None = None,

@@ -78,7 +78,7 @@ class NativeRunner:
         workspace.begin()
         table = ctypes.addressof(workspace.table)
         frame = self.frame_type(0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table)
-        words: list[int] = []
+        words: list[Any] = []
         for array in arguments:
             words += (array.ctypes.data, *array.shape)
         frame[self.layout.parameter_words[0] : self.layout.parameter_words[-1]] = words

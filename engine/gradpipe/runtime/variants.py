@@ -47,7 +47,7 @@ def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) ->
 
     earlier, derived = program, [output for output in program.outputs if output.dtype in FLOATS]
     if variant.wrt is not None:
-        seeds = variant.cotangents and [Seed(outputs[name], "cotangents", name) for name in variant.cotangents]
+        seeds = [Seed(outputs[name], "cotangents", name) for name in variant.cotangents or ()]
         program = gradient(program, [inputs[name] for name in variant.wrt], seeds, tape_bytes)
         derived = list(program.outputs[len(outputs) :])
     if variant.tangents is not None:

@@ -10,8 +10,7 @@ from gradpipe.ir.rewrite import Index, Place, relocate, substitute
 from gradpipe.ir.statements import Block, For, Store
 from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.plan import Planned, plan_block
-from gradpipe.schedule.rows import Rows
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.rows import Rows, Use
 
 CACHE_SHARE = 4  # a block's rows take this part of the cache, and leave the rest to what all rows read
 TALL_STEP = 32
@@ -61,11 +60,16 @@ class Blocks:
         return (For(block, build.const(0), blocks, body, (first, count, *self.owned)),)
 
 
-def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, Place], setting: Setting) -> Blocks:
+def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, Place], outer: Surroundings) -> Blocks:
     """`inner` tensors are used by these nests alone. Their rows go last in memory if that suits the vector axis."""
-    machine, length = setting.machine, rows.stop - rows.start
+    setting, machine, length = outer.setting, outer.setting.machine, rows.stop - rows.start
+
+    def moving(tensor: Tensor, use: Use) -> list[int]:
+        skipped = {min(use.axes), *(() if tensor in inner else use.fixed)}
+        return [axis for axis in range(len(tensor.shape)) if axis not in skipped]
+
     row_bytes = build.affine(
-        (build.product(without(tensor.shape, min(use.axes))), BYTES[tensor.dtype])
+        (build.product(tensor.shape[axis] for axis in moving(tensor, use)), BYTES[tensor.dtype])
         for tensor, use in rows.uses.items()
         if use.axes
     )
@@ -78,7 +82,7 @@ def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, 
     row = build.loop_var(rows.nests[0].var.name, 0, length)
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()
-    around = Surroundings(setting, {row: typical}, movable, typical / total)
+    around = Surroundings(setting, {row: typical}, movable, typical / total, outer.code_price * typical / total)
     bodies = [substitute(loop.body, {loop.var: first + row}) for loop in rows.nests]
 
     def with_layout(rows_last: bool) -> Blocks:

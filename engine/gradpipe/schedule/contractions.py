@@ -39,7 +39,7 @@ def windows(factor: Expr, variables: set[Var]) -> list[Affine]:
 def pack_factors(program: Program, setting: Setting) -> Program:
     """A factor that is computed or masked is stored first, once for each of its values.
 
-    y[i] += w[r] * (x[i + r - 1] if 0 <= i + r - 1 < N else 0)  ->  p[u] = x[u - 1] if ... else 0; y[i] += w[r] * p[i + r]
+    y[i] += w[r] * (x[i + r] if i + r < N else 0)  ->  p[u] = x[u] if u < N else 0; y[i] += w[r] * p[i + r]
     """
 
     def transform(block: Block, scope: Scope) -> Iterator[Statement]:
@@ -61,7 +61,9 @@ def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setti
     variables = set(box.vars)
     match factor:
         case Load(_, at) | Apply("neg", (Load(_, at),)):
-            if all(isinstance(atom, Var) for part in at for atom in build.terms(part)[0]):
+            if all(
+                atom in variables or variables.isdisjoint(atom.free) for part in at for atom in build.terms(part)[0]
+            ):
                 return (), factor
     # The new tensor's axes: the windows, and the variables that stand outside them, in the order of the nest.
     sums = windows(factor, variables)

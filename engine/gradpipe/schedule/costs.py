@@ -30,6 +30,11 @@ class Plan:
     jammed: Var | None = None
     copies: int = 1
 
+    @property
+    def bodies(self) -> int:
+        """Copies of the body in the code, with those for what is left over."""
+        return (self.vectors + (self.vectors > 1)) * (self.copies + (self.copies > 1))
+
 
 @dataclass(frozen=True)
 class Place:
@@ -52,12 +57,14 @@ class Surroundings:
     """`trips` has those of the outer loops, and of any whose range is not typical.
 
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
+    `code_price` is what one more copy of a loop's body must save in one run of the nest.
     """
 
     setting: Setting
     trips: Mapping[Var, float]
     movable: frozenset[Tensor] = frozenset()
     share: float = 1
+    code_price: float = 0
 
 
 class Costs:

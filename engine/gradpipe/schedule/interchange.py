@@ -66,7 +66,8 @@ class Elementwise:
         shape, per_step = states[0].shape[:axes], [tensor for tensor in (*states, *loop.locals) if tensor is not vote]
         if not axes or any(t.shape[:axes] != shape or not is_small(t.shape[axes:]) for t in per_step):
             return None
-        index, step = index_over(shape), []
+        index = index_over(shape)
+        step: list[Statement] = []
         for statement in loop.body:
             box = Nest.of(statement)
             if isinstance(statement, Store) and vote in statement.reads | statement.writes:

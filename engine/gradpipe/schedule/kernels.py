@@ -4,34 +4,45 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Tensor, ordered
-from gradpipe.ir.statements import Block, For, Program, Statement, writes
+from gradpipe.ir.statements import Block, For, Loop, Program, Statement, guarded, writes
+from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.cluster import cluster
+from gradpipe.schedule.copies import Copies
+from gradpipe.schedule.costs import Surroundings
+from gradpipe.schedule.dependence import accesses, commute
 from gradpipe.schedule.pointwise import Uses
-from gradpipe.schedule.rows import by_rows, join
+from gradpipe.schedule.rows import by_rows, is_cheap_to_copy, join
 from gradpipe.schedule.scopes import pinned, rehoused
 from gradpipe.schedule.setting import Setting
 from gradpipe.schedule.threads import PARTS, Kernel, on_one_thread
 from gradpipe.schedule.work import WORK_PER_THREAD, work
 
 CHOICES = ("fuse_rows", "use_threads", "transpose_operands", "collapse_loops", "vectorise", "jam_loops", "promote_sums")
+CODE_PRICE = 5e-5  # the share of the whole program's work that a copy of a loop's body must save
 
 
 def make_kernels(program: Program, setting: Setting) -> Program:
     setting = replace(setting, estimates={**setting.estimates, PARTS: setting.machine.cores})
-    fixed = pinned(program.body) | set(program.results)
-    return replace(program, body=Host(setting, fixed).block(program.body, writes(program.body)))
+    around = Surroundings(setting, {}, code_price=CODE_PRICE * setting.typical(work(program.body)))
+    host = Host(around, pinned(program.body) | set(program.results), Copies.none())
+    return replace(program, body=host.block(program.body, writes(program.body)))
 
 
 @dataclass(frozen=True)
 class Host:
-    """Code that runs on the calling thread. `fixed` tensors must keep their shapes."""
+    """`fixed` tensors must keep their shapes. The threads' `lasting` copies are merged after the loop around."""
 
-    setting: Setting
+    around: Surroundings
     fixed: frozenset[Tensor]
+    lasting: Copies
+
+    @property
+    def setting(self) -> Setting:
+        return self.around.setting
 
     def block(self, block: Block, declared: frozenset[Tensor]) -> Block:
         """Kernels with copies to merge go first, so that merging can fuse with what comes before and after."""
-        block = tuple(s for statement in block for s in self.inside(statement))
+        block = tuple(result for statement in block for result in self.inside(statement))
         block = tuple(self.kernels(block, declared - self.fixed, is_last=False))
         while any(by_rows(statement, self.setting) for statement in block):
             block = tuple(self.kernels(block, declared - self.fixed, is_last=True))
@@ -39,13 +50,23 @@ class Host:
 
     def inside(self, statement: Statement) -> Block:
         """A loop whose steps must run in order stays here, if they are large enough for threads of their own."""
+        if not isinstance(statement, For | Loop):
+            return rehoused(statement, self.block(statement.children(), frozenset()))
         if isinstance(statement, For):
             if by_rows(statement, self.setting):
                 return (statement,)
             if self.setting.typical(work(statement.body, frozenset([statement.var]))) < 2 * WORK_PER_THREAD:
-                return on_one_thread(statement, self.setting)
-        inner = self.block(statement.children(), frozenset(getattr(statement, "locals", ())))
-        return rehoused(statement, inner)
+                return on_one_thread(statement, self.around)
+        uses = accesses([statement])
+        summed = [t for t in ordered(statement.writes - statement.reads) if commute(uses[t])]
+        own = Copies.for_every_thread(
+            {t: uses[t][0].mode for t in summed if t not in self.lasting.of and is_cheap_to_copy([t], self.setting)}
+        )
+        around = replace(self.around, code_price=self.around.code_price / self.setting.trips(statement))
+        body = Host(around, self.fixed, self.lasting | own).block(statement.body, frozenset(statement.locals))
+        own = own.among(writes(body))
+        steps = (result for loop in rehoused(statement, body, outer=own.of.values()) for result in hoisted(loop))
+        return (*own.clearing(), *steps, *own.merging())
 
     def kernels(self, block: Block, private: frozenset[Tensor], is_last: bool) -> Iterator[Statement]:
         setting = self.setting
@@ -57,4 +78,22 @@ class Host:
                 continue
             positions = {t: {*uses.readers[t], *uses.writers[t]} for t in private.intersection(group.summary.uses)}
             inner = [t for t in ordered(positions) if all(group.own >> position & 1 for position in positions[t])]
-            yield from Kernel(group.summary, inner, setting).block()
+            yield from Kernel(group.summary, inner, self.lasting, self.around).block()
+
+
+def hoisted(loop: Statement) -> Block:
+    """What every step would compute anew, such as a transposed operand, is computed once before them."""
+    if not isinstance(loop, For | Loop) or has_check(loop):
+        return (loop,)
+    uses, changing = Uses(loop.body), loop.writes | set(loop.locals)
+    carried = {carry.next for carry in loop.carries} if isinstance(loop, Loop) else set()
+    before, body = [], []
+    for position, statement in enumerate(loop.body):
+        is_own = all(t in loop.locals and t not in carried and uses.writers[t] == [position] for t in statement.writes)
+        if is_own and loop.var not in statement.free and statement.reads.isdisjoint(changing):
+            before.append(statement)
+            changing -= statement.writes
+        else:
+            body.append(statement)
+    owned = tuple(local for local in loop.locals if local in changing)
+    return (*guarded(loop.start < loop.stop, *before), replace(loop, body=tuple(body), locals=owned))

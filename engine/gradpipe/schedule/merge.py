@@ -72,9 +72,9 @@ def join(first: Nest, second: Nest) -> Nest | None:
 def with_shared_conditions(body: Iterable[Statement]) -> Iterator[Statement]:
     waiting: Statement | None = None
     for statement in body:
-        if isinstance(waiting, If) and isinstance(statement, If) and waiting.condition is statement.condition:
-            if waiting.condition.tensors.isdisjoint(waiting.writes):
-                waiting = If(waiting.condition, waiting.body + statement.body)
+        match waiting, statement:
+            case If(first, some) as both, If(second, more) if first is second and not first.tensors & both.writes:
+                waiting = If(first, some + more)
                 continue
         if waiting:
             yield waiting

@@ -70,6 +70,11 @@ def reaches(
     if isinstance(statement, Loop):
         return
     variables = [loop.var for loop in loops]
+
+    def is_narrow(margins: tuple[Expr, Expr], extent: Expr) -> bool:
+        is_known = all(scope.can_shape(margin, variables) and not margin.tensors for margin in margins)
+        return is_known and sum(max(setting.typical(n), 0) for n in margins) <= max(setting.typical(extent), 8)
+
     for load in nodes(*statement.expressions()):
         ops = {part.op for part in load.args if isinstance(part, Apply) and part.op in BOUNDARIES}
         if not isinstance(load, Load) or len(ops) != 1 or load.may_fault or any(part.tensors for part in load.args):
@@ -79,10 +84,8 @@ def reaches(
         margins = []
         for part, extent in zip(load.args, load.tensor.shape, strict=True):
             ends = (build.const(0), extent - 1) if unfolded(part) is part else corners(unfolded(part), loops)
-            pair = ends and (-ends[0], ends[1] - extent + 1)
-            if pair and all(scope.can_shape(margin, variables) and not margin.tensors for margin in pair):
-                if sum(max(setting.typical(margin), 0) for margin in pair) <= max(setting.typical(extent), 8):
-                    margins.append(pair)
+            if ends and is_narrow(pair := (-ends[0], ends[1] - extent + 1), extent):
+                margins.append(pair)
         if len(margins) == len(load.args):
             yield ops.pop(), Reach(position, load, tuple(margins), prod(setting.ranges(loops).values()))
     inner = (*loops, statement) if isinstance(statement, For) else loops
@@ -91,13 +94,10 @@ def reaches(
 
 
 def padded_copy(tensor: Tensor, op: str, group: list[Reach]) -> tuple[Block, Tensor, list[Expr]]:
-    lefts, rights = (
-        [
-            reduce(build.maximum, (r.margins[axis][side] for r in group), build.const(0))
-            for axis in range(len(tensor.shape))
-        ]
-        for side in (0, 1)
-    )
+    def widest(axis: int, side: int) -> Expr:
+        return reduce(build.maximum, (reach.margins[axis][side] for reach in group), group[0].margins[axis][side])
+
+    lefts, rights = ([build.maximum(widest(axis, side), 0) for axis in range(len(tensor.shape))] for side in (0, 1))
     shape = tuple(left + extent + right for left, extent, right in zip(lefts, tensor.shape, rights, strict=True))
     padded, index = replace(tensor, name=f"{tensor.name}_padded", shape=shape), index_over(shape)
     source, has_elements = [], []

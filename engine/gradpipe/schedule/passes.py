@@ -82,7 +82,7 @@ def streamline(program: Program, setting: Setting) -> Program:
 
 def optimise(program: Program, setting: Setting) -> Program:
     """For the CPU."""
-    return run(STREAMLINE + (make_kernels,), program, setting)
+    return run((*STREAMLINE, make_kernels), program, setting)
 
 
 def plain(program: Program) -> Program:

@@ -69,14 +69,14 @@ def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[T
     if hasattr(statement, "var"):
         trips = around.setting.ranges([statement], around.trips)  # type: ignore[list-item]
         repeats = trips[statement.var]
-        around = replace(around, trips=trips, share=around.share / repeats)
+        around = replace(around, trips=trips, share=around.share / repeats, code_price=around.code_price / repeats)
     inner = plan_block(statement.children(), around, copies)
     return replace(inner, block=rehoused(statement, inner.block), cost=own + repeats * inner.cost)
 
 
 class Planner:
     def __init__(self, box: Nest, around: Surroundings) -> None:
-        self.box, self.setting = box, around.setting
+        self.box, self.setting, self.code_price = box, around.setting, around.code_price
         self.loops = {loop.var: loop for loop in box.loops}
         self.costs = Costs(box, around)
         whole = box.block()
@@ -98,7 +98,8 @@ class Planner:
 
     def with_code_size(self, option: tuple[Plan, float]) -> float:
         plan, price = option
-        return price / WORTH_THE_CODE ** ((plan.vector is not None) + (plan.copies > 1 and not self.is_contraction))
+        doubts = (plan.vector is not None) + (plan.copies > 1 and not self.is_contraction)
+        return price / WORTH_THE_CODE**doubts + self.code_price * (plan.bodies - 1)
 
     def inner_choices(self, vector: Var) -> list[tuple[Var, ...]]:
         """What may stand inside the vector loop: nothing, the reductions, short loops, or a recurrence."""
@@ -116,7 +117,7 @@ class Planner:
         outer = [var for var in self.box.vars if var is not vector and var not in inner]
         if self.is_contraction:
             inner, outer = self.blocked(vector, inner, outer)
-        is_deep = bool(inner) and not all(self.is_unrolled(var, inner) for var in inner) or not self.is_flat
+        is_deep = (bool(inner) and not all(self.is_unrolled(var, inner) for var in inner)) or not self.is_flat
         fitting = [count for count in (1, 2, 4, 8) if count == 1 or count * self.costs.lanes <= trips[vector]]
         size = self.costs.size
         # Several vectors in flight hide the latency of a running sum, or of an inner loop.
@@ -125,7 +126,7 @@ class Planner:
         most = 8 if self.is_contraction else 4 if is_waiting else 1
         widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
         if not self.is_contraction:
-            widths = widths[-1:]
+            widths = sorted({1, widths[-1]})
         for vectors in widths:
             yield Plan((*outer, vector, *inner), vector, vectors)
         if not self.is_flat or self.sequential or size > JAMMED_BODY or not self.setting.allows("jam_loops"):

@@ -68,7 +68,7 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
         ranges = [outer for outer in path if isinstance(outer, For | Loop)]
         is_sure = len(ranges) == len(path) and all(is_fixed(r.start) and is_fixed(r.stop) for r in ranges)
         if is_sure and index and not is_checked and not any(r.start.may_fault or r.stop.may_fault for r in ranges[1:]):
-            runs = build.const(True, "bool")
+            runs: Expr = build.const(True, "bool")
             for outer in reversed(ranges):
                 runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
             yield (tensor, index), (combine, runs)
@@ -90,9 +90,9 @@ def coalesced(block: Block) -> Block:
     uses = accesses(block)
     groups: defaultdict[tuple[Element, str], list[Store]] = defaultdict(list)
     for store in block:
-        if isinstance(store, Store) and store.combine == "add" and commute(uses[store.tensor]):
-            if store.index and store.reads.isdisjoint(written):
-                groups[(store.tensor, store.index), store.value.dtype].append(store)
+        is_sum = isinstance(store, Store) and store.combine == "add" and commute(uses[store.tensor])
+        if is_sum and isinstance(store, Store) and store.index and store.reads.isdisjoint(written):
+            groups[(store.tensor, store.index), store.value.dtype].append(store)
     totals = {
         group[-1]: replace(group[-1], value=sum((s.value for s in group[1:]), group[0].value))
         for group in groups.values()

@@ -1,25 +1,30 @@
 """Finding the nests that can run together, a block of rows at a time, and on separate threads."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Expr, Tensor
-from gradpipe.ir.statements import For, Statement, walk
+from gradpipe.ir.statements import For, Loop, Statement, walk
 from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, role
 from gradpipe.schedule.setting import Setting
 
 
 @dataclass(frozen=True)
 class Use:
-    """On `axes`, every access has just the row. `combine` is set if every access is a store that combines so."""
+    """On `axes`, every access has just the row. `combine` is set if every access is a store that combines so.
+
+    Along the `fixed` axes, the nests stay at one position.
+    """
 
     axes: frozenset[int]
+    fixed: frozenset[int]
     combine: str | None
     is_written: bool
 
     def __and__(self, other: "Use") -> "Use":
         combine = self.combine if self.combine == other.combine else None
-        return Use(self.axes & other.axes, combine, self.is_written or other.is_written)
+        return Use(self.axes & other.axes, self.fixed & other.fixed, combine, self.is_written or other.is_written)
 
 
 @dataclass(frozen=True)
@@ -49,9 +54,15 @@ def by_rows(statement: Statement, setting: Setting) -> Rows | None:
         if (loop.start.free | loop.stop.free).isdisjoint(box.vars) and (rows := with_outermost(box, loop, found)):
             trips, cores = setting.trips(loop), setting.machine.cores
             is_short = trips < cores * (64 if loop is box.loops[-1] and len(box.loops) > 1 else 1)
-            is_costly = sum(map(setting.bytes, rows.shared)) > setting.machine.cache_bytes / 8
-            options.append(((is_short, is_costly, -trips * is_short), rows))
+            is_costly = not is_cheap_to_copy(rows.shared, setting)
+            # Splitting so short a sum leaves as much to merge, and splitting a merge would never end.
+            is_futile = bool(rows.shared) and trips <= cores
+            options.append(((is_futile, is_short, is_costly, -trips * is_short), rows))
     return min(options, key=lambda option: option[0])[1] if options else None
+
+
+def is_cheap_to_copy(tensors: Iterable[Tensor], setting: Setting) -> bool:
+    return sum(map(setting.bytes, tensors)) <= setting.machine.cache_bytes / 8
 
 
 def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> Rows | None:
@@ -67,12 +78,12 @@ def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> R
     loops[-1] = replace(loops[-1], locals=box.loops[-1].locals)
     (nest,) = wrap(loops, box.body)
     assert isinstance(nest, For)
-    uses = {}
+    uses, variables = {}, {inner.var for inner in walk([whole]) if isinstance(inner, For | Loop)}
     for tensor in whole.reads | whole.writes:
         each = found.get(tensor) or [Access(None, "load")]  # a scalar that only gives a shape
-        uses[tensor] = Use(
-            aligned_axes(loop.var, each), each[0].mode if commute(each) else None, tensor in whole.writes
-        )
+        moving = {axis for use in each for axis, part in enumerate(use.index or ()) if part.free & variables}
+        fixed, combine = frozenset(range(len(tensor.shape))) - moving, each[0].mode if commute(each) else None
+        uses[tensor] = Use(aligned_axes(loop.var, each), fixed, combine, tensor in whole.writes)
     return Rows((nest,), uses, frozenset(shared))
 
 

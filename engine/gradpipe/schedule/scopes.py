@@ -46,13 +46,13 @@ def pinned(block: Block) -> frozenset[Tensor]:
     return frozenset(found)
 
 
-def rehoused(statement: Statement, body: Iterable[Statement]) -> Block:
-    """The statement around a new body. Tensors that only the new body writes become a loop's locals."""
+def rehoused(statement: Statement, body: Iterable[Statement], outer: Iterable[Tensor] = ()) -> Block:
+    """The statement around a new body. Tensors that only the new body writes become a loop's locals, unless `outer`."""
     body = tuple(body)
     if body == statement.children():
         return (statement,)
     if isinstance(statement, For | Loop):
-        added = ordered(writes(body) - statement.writes - set(statement.locals))
+        added = ordered(writes(body) - statement.writes - {*statement.locals, *outer})
         statement = replace(statement, locals=(*statement.locals, *added))
     return with_body(statement, body)
 

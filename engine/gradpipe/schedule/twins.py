@@ -10,7 +10,10 @@ from gradpipe.schedule.setting import Setting
 
 
 def merge_twin_loops(program: Program, setting: Setting) -> Program:
-    """s = x; loop: y += s; s <- f(s);  r = x; loop: tape[t] = r; r <- f(r)  ->  s = x; loop: y += s; tape[t] = s; ..."""
+    """
+    s = x; loop t: y += s; s <- f(s)
+    r = x; loop t: tape[t] = r; r <- f(r)    ->    s = x; loop t: y += s; tape[t] = s; s <- f(s)
+    """
 
     def transform(block: Block, scope: Scope) -> Block:
         loops = [position for position, statement in enumerate(block) if isinstance(statement, Loop)]
