@@ -7,9 +7,9 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from benchmarks.race.workloads import Workload
 
 import gradpipe
-from benchmarks.race.workloads import Workload
 from gradpipe.results import Arrays
 
 Call = Callable[[], Sequence[Any]]  # returns the value, then each gradient, once they are ready
@@ -30,7 +30,6 @@ def with_gradpipe(workload: Workload, inputs: Arrays, cotangents: Arrays) -> Cal
 
 def with_jax(workload: Workload, inputs: Arrays, cotangents: Arrays) -> Call:
     import jax
-
     from benchmarks.race import jax_forms
 
     form = partial(getattr(jax_forms, workload.name), **counts(inputs))
@@ -57,7 +56,6 @@ def with_jax(workload: Workload, inputs: Arrays, cotangents: Arrays) -> Call:
 
 def with_torch(workload: Workload, inputs: Arrays, cotangents: Arrays, *, compiled: bool) -> Call:
     import torch
-
     from benchmarks.race import torch_forms
 
     torch.set_flush_denormal(True)  # as the others do
