@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradpipe.errors import Error
 from gradpipe.ir import build
 from gradpipe.ir.expr import Fault, Tensor, Var, ordered
-from gradpipe.ir.rewrite import relocate
+from gradpipe.ir.rewrite import at_row, relocate
 from gradpipe.ir.statements import Block, Check, For, Parameter, Program, Statement, Store, index_over, nest, writes
 
 
@@ -40,7 +40,7 @@ def batched(program: Program, pointers: Mapping[Tensor, str]) -> Program:
     scalars = [tensor for tensor in pointers if not tensor.shape]
     each = tuple(Store(tensor, (), inputs[tensor][item]) for tensor in scalars) + relocate(
         each,
-        {old: lambda index, new=new: (new, (item, *index)) for old, new in inputs.items() if old.shape},  # type: ignore[misc]
+        {old: at_row(new, item) for old, new in inputs.items() if old.shape},
     )
     for old, new in outputs.items():
         index = index_over(old.shape)

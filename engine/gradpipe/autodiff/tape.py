@@ -14,7 +14,7 @@ from gradpipe.ir.analysis import Nest, certain
 from gradpipe.ir.dtypes import BYTES, FLOAT64, INT
 from gradpipe.ir.expr import Expr, Load, Tensor, Var, ordered
 from gradpipe.ir.rewrite import (
-    Place,
+    at_row,
     clones,
     locals_in,
     map_expressions,
@@ -81,7 +81,7 @@ def reverse_loop(step: Step, budget: int, enclosing: frozenset[Var]) -> tuple[Bl
 
     record = [statement for tensor, tape in tapes.items() for statement in save(tensor, tape, entry)]
     forward = replace(loop, body=(*loop.body, *record))
-    backward = relocate(again + step.backward, {tensor: row(tape, entry) for tensor, tape in tapes.items()})
+    backward = relocate(again + step.backward, {tensor: at_row(tape, entry) for tensor, tape in tapes.items()})
     recomputed = [local for local in loop.locals if local not in tapes]
     refill: Block = ()
     if tapes and not fits:
@@ -191,7 +191,7 @@ def with_checkpoints(
     twins = clones([*states, *locals_in([replay])])
     again = Var(t.name, t.bounds)
     body = substitute(checkpoint + replay.body, {t: again})
-    restore = []
+    restore: list[Statement] = []
     for state in states:
         index = index_over(state.shape)
         restore += nest(index, state.shape, Store(twins[state], index, checkpoints[state][slot(first), *index]))
@@ -206,10 +206,6 @@ def size_in_bytes(tensors: Iterable[Tensor]) -> Expr:
 
 def stacked(tensor: Tensor, role: str, length: Expr) -> Tensor:
     return replace(tensor, name=f"{tensor.name}_{role}", shape=(length, *tensor.shape))
-
-
-def row(stack: Tensor, position: Expr) -> Place:
-    return lambda index: (stack, (position, *index))
 
 
 def save(tensor: Tensor, stack: Tensor, position: Expr) -> Block:

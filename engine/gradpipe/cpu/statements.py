@@ -194,12 +194,11 @@ class Writer:
                 f.variables[loop.var] = Value(offset if is_from_zero else b.add(start.base, offset), start.stride)
                 with f.scope(mask):
                     goes_on = self.step(loop)
-                    if running and goes_on:
-                        b.store(f.narrowed(f.vector(goes_on)), running)
-                if goes_on:
-                    self.leave_unless(
-                        b.any(b.load(running, typ=shaped(BIT, f.lanes))) if running else goes_on.base, done
-                    )
+                    if goes_on is not None and running:
+                        goes_on = Value.of(f.narrowed(f.vector(goes_on)))
+                        b.store(goes_on.base, running)
+                if goes_on is not None:
+                    self.leave_unless(b.any(goes_on.base), done)
             b.branch(done)
             b.position_at_end(done)
         f.forget(loop.writes)

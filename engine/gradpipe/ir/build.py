@@ -12,8 +12,10 @@ from gradpipe.ir import expr as e
 from gradpipe.ir import operators
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, MAX_EXTENT, RANGES, Number, convert
 
+OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}  # not (x < y) is y <= x, unless NaN is possible
 
-def const(value: Number, dtype: str = INT) -> e.Const:
+
+def const(value: Number, dtype: str = INT) -> e.Expr:
     value = convert(value, dtype)
     return e.intern(e.Const, value, dtype, key=(repr(value), dtype))  # repr tells -0.0 from 0.0, and NaN is NaN
 
@@ -69,8 +71,9 @@ def apply(op: str, *operands: e.Operand) -> e.Expr:
     dtype = operators.OPERATORS[op].result or args[0].dtype
     if dtype == INT and op in ("add", "sub"):
         return affine([(args[0], 1), (args[1], 1 if op == "add" else -1)])
-    if op != "custom" and all(isinstance(arg, e.Const) for arg in args):
-        return const(evaluate(op, [arg.value for arg in args], args[0].dtype), dtype)  # type: ignore[attr-defined]
+    values = [arg.value for arg in args if isinstance(arg, e.Const)]
+    if len(values) == len(args):
+        return const(evaluate(op, values, args[0].dtype), dtype)
     shorter = (_float_identity if args[0].dtype in FLOATS else _integer_identity)(op, args)
     if shorter is not None:
         return shorter
@@ -165,66 +168,65 @@ def _fits(node: e.Expr, dtype: str) -> bool:
 
 def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
     """Only what holds for NaN and inf too. The sign of a zero sum is not kept."""
-    match op, *args:
-        case "mul" | "chain" | "add", left, e.Const() as right if not isinstance(left, e.Const):
-            return apply(op, right, left)
-        case ("mul" | "chain", e.Const(1), x) | ("div", x, e.Const(1)):
+    x, y = args[0], args[-1]
+    match op, x, y:
+        case "mul" | "chain" | "add", _, e.Const() if not isinstance(x, e.Const):
+            return apply(op, y, x)
+        case ("mul" | "chain", e.Const(1), _) | ("add", e.Const(0), _):
+            return y
+        case ("div", _, e.Const(1)) | ("sub", _, e.Const(0)) | ("stop_gradient", e.Apply("stop_gradient"), _):
             return x
-        case ("add", e.Const(0), x) | ("sub", x, e.Const(0)) | ("neg", e.Apply("neg", (x,))):
+        case "mul" | "chain", e.Const(-1), _:
+            return -y
+        case "chain", e.Const(0), _ if not y.may_fault:
             return x
-        case "mul" | "chain", e.Const(-1), x:
-            return -x
-        case "chain", e.Const(0) as zero, x if not x.may_fault:
-            return zero
-        case "chain", e.Const(value) as factor, x if np.isfinite(value) and value:
-            return factor * x
-        case ("chain", e.Select(c, e.Const(1), e.Const(0)), x) | (
-            "chain",
-            x,
-            e.Select(c, e.Const(1), e.Const(0)),
-        ):
-            return select(c, x, 0)
-        case ("add", x, e.Apply("neg", (y,))) | ("add", e.Apply("neg", (y,)), x):
-            return x - y
-        case "sub", x, e.Apply("neg", (y,)):
-            return x + y
-        case "neg", e.Apply("chain", (x, y)):
-            return apply("chain", -x, y)  # so that a sum of such terms is still seen to be one of products
-        case "add", x, y if x is y:
+        case "chain", e.Const(value), _ if np.isfinite(value) and value:
+            return x * y
+        case "chain", e.Select(condition, e.Const(1), e.Const(0)), _:
+            return select(condition, y, 0)
+        case "chain", _, e.Select(condition, e.Const(1), e.Const(0)):
+            return select(condition, x, 0)
+        case "neg", e.Apply("neg"), _:
+            return x.args[0]
+        case "neg", e.Apply("chain"), _:
+            return apply("chain", -x.args[0], x.args[1])  # so that a sum of such terms is still one of products
+        case "add", _, _ if x is y:
             return 2 * x
-        case "stop_gradient", e.Apply("stop_gradient") as x:
-            return x
+        case "add" | "sub", _, e.Apply("neg"):
+            return x - y.args[0] if op == "add" else x + y.args[0]
+        case "add", e.Apply("neg"), _:
+            return y - x.args[0]
     return None
 
 
 def _integer_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
-    match op, *args:
-        case "neg", x:
+    x, y = (args[-1], args[0]) if op in ("mul", "and", "or") and isinstance(args[0], e.Const) else (args[0], args[-1])
+    match op, x, y:
+        case "neg", _, _:
             return affine([(x, -1)])
-        case ("mul", e.Const(scale), x) | ("mul", x, e.Const(scale)):
+        case "mul", _, e.Const(scale):
             return affine([(x, int(scale))])
-        case ("floordiv", x, e.Const(1)) | ("not", e.Apply("not", (x,))):
+        case "floordiv", _, e.Const(1):
             return x
-        case "not", e.Apply("lt" | "le" as order, (x, y)) if x.dtype in RANGES:
-            return y <= x if order == "lt" else y < x
-        case "not", e.Apply("eq" | "ne" as test, pair):
-            return apply("ne" if test == "eq" else "eq", *pair)
-        case ("and" | "or", e.Const(bool(value)), x) | ("and" | "or", x, e.Const(bool(value))):
-            if value == (op == "and"):
-                return x
-            return None if x.may_fault else const(value, BOOL)
-    if any(arg.may_fault for arg in args):
+        case "not", e.Apply("not"), _:
+            return x.args[0]
+        case "not", e.Apply(test, (left, right)), _ if test in OPPOSITES and (
+            left.dtype in RANGES or test in ("eq", "ne")
+        ):
+            return apply(OPPOSITES[test], *((left, right) if test in ("eq", "ne") else (right, left)))
+        case "and" | "or", _, e.Const(bool(value)):
+            return x if value == (op == "and") else None if x.may_fault else y
+    if x.may_fault or y.may_fault:
         return None
-    match op, *args:
-        case "and" | "or" | "min" | "max", x, y if x is y:
-            return x
-        case "min" | "max", x, y if x.bounds[1] <= y.bounds[0] or y.bounds[1] <= x.bounds[0]:
-            return x if (x.bounds[1] <= y.bounds[0]) == (op == "min") else y
-        case "lt" | "le" | "eq" | "ne", x, y:
-            low, high = (0, 0) if x is y else (x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0])
-            signs = [sign for sign, occurs in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if occurs]
-            possible = {getattr(operator, op)(sign, 0) for sign in signs}
-            return const(possible.pop(), BOOL) if len(possible) == 1 else None
+    if op in ("and", "or", "min", "max") and x is y:
+        return x
+    low, high = (0, 0) if x is y else (x.bounds[0] - y.bounds[1], x.bounds[1] - y.bounds[0])
+    if op in ("min", "max") and (high <= 0 or low >= 0):
+        return x if (high <= 0) == (op == "min") else y
+    if op in OPPOSITES:
+        signs = [sign for sign, occurs in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if occurs]
+        possible = {getattr(operator, op)(sign, 0) for sign in signs}
+        return const(possible.pop(), BOOL) if len(possible) == 1 else None
     return None
 
 

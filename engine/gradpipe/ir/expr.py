@@ -225,11 +225,11 @@ _interning = Lock()
 
 def intern(kind: type[Node], *fields: Any, key: Hashable = None) -> Node:
     """The one node of this kind with these fields."""
-    key = kind, key or fields
+    identity = kind, key or fields
     with _interning:
-        node: Node | None = _interned.get(key)
+        node: Node | None = _interned.get(identity)
         if node is None:
-            node = _interned[key] = kind(*fields)
+            node = _interned[identity] = kind(*fields)
         return node
 
 

@@ -47,7 +47,8 @@ class Machine:
     def read(self, tensor: Tensor, position: tuple[int, ...]) -> Number:
         array = self.array(tensor)
         expect(not np.ma.getmaskarray(array)[position], f"{position} is read before it is written", tensor)
-        return array.item(position)  # type: ignore[no-any-return]
+        element: Number = array.item(position)
+        return element
 
     def value(self, node: Expr, known: dict[Expr, Number]) -> Number:
         if node not in known:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from math import inf, log, pi, sqrt
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradpipe.ir import build as b
 from gradpipe.ir.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, FLOATS, INT, INTEGERS
+
+if TYPE_CHECKING:
+    from gradpipe.ir.expr import Expr
 
 NUMBERS = (INT, *FLOATS)
 BITS = (BOOL, *INTEGERS)
@@ -32,7 +35,7 @@ class Operator:
     partials: Callable[..., Any] | None = None
     operands: tuple[str, ...] = FLOATS
     result: str | None = None
-    expansion: Callable[..., Any] | None = None
+    expansion: "Callable[..., Expr] | None" = None
     cost: float = 1
     domain: tuple[float, float] = (-3, 3)
 

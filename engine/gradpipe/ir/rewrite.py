@@ -109,6 +109,16 @@ def substitute(block: Iterable[Statement], values: Mapping[Var, Expr]) -> Block:
     return map_expressions(block, replacing(values))
 
 
+def at_row(stack: Tensor, position: Expr) -> Place:
+    """The place of a tensor that is one of a stack."""
+    return lambda index: (stack, (position, *index))
+
+
+def without_axes(tensor: Tensor, count: int) -> Place:
+    """The place of a tensor that has lost its first axes."""
+    return lambda index: (tensor, index[count:])
+
+
 def relocate(block: Iterable[Statement], places: Mapping[Tensor, Place]) -> Block:
     """Send every load and store of some tensors to another place. Their declarations are the caller's job."""
 

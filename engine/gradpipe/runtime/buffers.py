@@ -53,7 +53,7 @@ class Workspace:
 
     def put(self, slot: int, buffer: Buffer | None) -> None:
         self.buffers[slot] = buffer
-        self.table[2 * slot : 2 * slot + 2] = (buffer.address, buffer.size) if buffer else (0, -1)
+        self.table[2 * slot : 2 * slot + 2] = [buffer.address, buffer.size] if buffer else [0, -1]
 
     def begin(self) -> None:
         """Give back to each output's slot a buffer that the caller has let go of."""
@@ -124,9 +124,9 @@ def release_idle() -> None:
         pool.clear()
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 def _grow(owner: int, slot: int, size: int) -> int:
     return _workspaces[owner].grow(slot, size)
 
 
-GROW = ctypes.cast(_grow, ctypes.c_void_p).value or 0
+_callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_grow)
+GROW = ctypes.cast(_callback, ctypes.c_void_p).value or 0

@@ -21,7 +21,7 @@ def flagged(program: Program) -> Program:
     It is an ordinary nest, so the scheduler fuses it with whatever writes the results.
     """
     total, flag = Tensor("zero_if_finite", FLOAT64), Tensor("not_finite", INT)
-    sums = []
+    sums: list[Statement] = []
     for output in program.outputs:
         if output.dtype in FLOATS:
             index = index_over(output.shape)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import identity
 from gradpipe.ir.expr import Expr, Tensor
-from gradpipe.ir.rewrite import Place
+from gradpipe.ir.rewrite import Place, at_row
 from gradpipe.ir.statements import THREADS, Block, For, Loop, Statement, Store, fill, index_over, nest
 
 
@@ -39,7 +39,7 @@ class Copies:
         return replace(self, of={tensor: copies for tensor, copies in self.of.items() if copies in used})
 
     def place(self, tensor: Tensor, part: Expr) -> Place:
-        return lambda index: (self.of[tensor], (part, *index))
+        return at_row(self.of[tensor], part)
 
     def clearing(self, part: Expr | None = None) -> Block:
         """One thread's copies, or all."""

@@ -156,11 +156,13 @@ class Costs:
 
     def transposed(self, plan: Plan) -> dict[Tensor, int]:
         """The tensors that are better copied first with this axis last."""
+        if plan.vector is None:
+            return {}
         savings: defaultdict[tuple[Tensor, int], float] = defaultdict(float)
         for traffic in self.traffic:
             if traffic.tensor in self.movable and self.stride(traffic, plan.vector) not in (0, 1):
                 axes = [axis for axis, part in enumerate(traffic.index) if plan.vector in part.free]
-                if len(axes) == 1 and (traffic.index[axes[0]] - plan.vector).free.isdisjoint([plan.vector]):  # type: ignore[operator]
+                if len(axes) == 1 and plan.vector not in (traffic.index[axes[0]] - plan.vector).free:
                     saving = self.access(traffic, plan) - VECTOR_LOAD * self.runs(plan, traffic.place)
                     savings[traffic.tensor, axes[0]] += saving
         return {tensor: axis for (tensor, axis), saving in savings.items() if saving > self.copying(tensor)}

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Const, Expr, Tensor, Var
@@ -13,7 +14,8 @@ Role = Literal["independent", "reduction", "sequential"]
 LOAD, ASSIGN = "load", "assign"
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     """`mode` is LOAD, ASSIGN, or a store's `combine`. No index stands for a use of the whole tensor."""
 
     index: Index | None

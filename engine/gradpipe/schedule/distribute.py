@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Tensor, union
-from gradpipe.ir.rewrite import Place, locals_in, relocate, with_body
+from gradpipe.ir.rewrite import at_row, locals_in, relocate, with_body
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
 from gradpipe.schedule.dependence import role
 from gradpipe.schedule.scopes import Scope, each_block, pinned
@@ -59,11 +59,7 @@ def split(statement: Statement, scope: Scope) -> Block:
     def users(local: Tensor) -> int:
         return sum(any(local in child.reads or local in child.writes for child in run) for run in runs)
 
-    places = {local: with_axis(local, statement) for local in statement.locals if users(local) > 1}
+    shared = (local for local in statement.locals if users(local) > 1)
+    places = {local: at_row(replace(local, shape=(statement.stop, *local.shape)), statement.var) for local in shared}
     shell = replace(statement, locals=tuple(local for local in statement.locals if local not in places))
     return tuple(part for run in runs for part in with_body(shell, relocate(run, places)))
-
-
-def with_axis(local: Tensor, loop: For) -> Place:
-    grown = replace(local, shape=(loop.stop, *local.shape))
-    return lambda index: (grown, (loop.var, *index))

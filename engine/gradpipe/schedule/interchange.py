@@ -8,7 +8,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.dtypes import BOOL, INT
 from gradpipe.ir.expr import Apply, Const, Expr, Load, Tensor, Var
-from gradpipe.ir.rewrite import Place, clones, locals_in, relocate, rename, sliced, substitute, with_fresh_locals
+from gradpipe.ir.rewrite import clones, locals_in, relocate, rename, sliced, substitute, with_fresh_locals, without_axes
 from gradpipe.ir.statements import (
     Block,
     Carry,
@@ -108,13 +108,12 @@ class Elementwise:
         for loop, step in loops:
             tensors = small | {local: replace(local, shape=local.shape[axes:]) for local in loop.locals}
             places = {old: without_axes(new, len(old.shape) - len(new.shape)) for old, new in tensors.items()}
-            (moved,) = relocate([replace(loop, body=step)], places)
             carries = tuple(Carry(tensors[carry.state], tensors[carry.next]) for carry in loop.carries)
             owned = (
                 *(tensors[local] for local in loop.locals),
                 *(t for t in locals_in(loop.body) if t in writes(step)),
             )
-            body += with_fresh_locals((replace(moved, carries=carries, locals=owned),))  # type: ignore[call-arg]
+            body += with_fresh_locals(relocate([replace(loop, body=step, carries=carries, locals=owned)], places))
         for state, own in small.items() if keep else ():
             inner = index_over(own.shape)
             body += nest(inner, own.shape, Store(state, (*self.index, *inner), own[inner]))
@@ -192,7 +191,3 @@ def is_notice(statement: Statement, loop: Loop) -> bool:
 
 def is_small(shape: Sequence[Expr]) -> bool:
     return prod(extent.bounds[1] for extent in shape) <= SMALL_STATE
-
-
-def without_axes(tensor: Tensor, count: int) -> Place:
-    return lambda index: (tensor, index[count:])

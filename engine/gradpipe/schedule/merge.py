@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
-from gradpipe.ir.rewrite import relocate, replacing, substitute
+from gradpipe.ir.rewrite import relocate, replacing, substitute, without_axes
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, walk, writes
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.cluster import cluster
@@ -95,5 +95,5 @@ def with_scalars(statement: Statement, inner: set[Tensor]) -> Block:
         is_set_first = isinstance(first, Store) and not first.combine and tensor not in first.reads
         if is_set_first and len({use.index for use in uses[tensor]}) == 1 and tensor.shape:
             scalars[tensor] = replace(tensor, shape=())
-    body = relocate(box.body, {old: lambda index, new=new: (new, ()) for old, new in scalars.items()})  # type: ignore[misc]
+    body = relocate(box.body, {old: without_axes(new, len(old.shape)) for old, new in scalars.items()})
     return wrap((*box.loops[:-1], replace(box.loops[-1], locals=(*box.loops[-1].locals, *scalars.values()))), body)

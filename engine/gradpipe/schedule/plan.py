@@ -8,7 +8,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, cost, wrap
 from gradpipe.ir.expr import Tensor, Var, union
 from gradpipe.ir.rewrite import Place, relocate
-from gradpipe.ir.statements import Block, For, Statement, Store, stores, walk
+from gradpipe.ir.statements import Block, For, Loop, Statement, Store, stores, walk
 from gradpipe.schedule.collapse import collapsed
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.costs import Costs, Plan, Surroundings
@@ -66,8 +66,8 @@ def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[T
     if not statement.children():
         return Planned((statement,), own)
     repeats = 1.0
-    if hasattr(statement, "var"):
-        trips = around.setting.ranges([statement], around.trips)  # type: ignore[list-item]
+    if isinstance(statement, For | Loop):
+        trips = around.setting.ranges([statement], around.trips)
         repeats = trips[statement.var]
         around = replace(around, trips=trips, share=around.share / repeats, code_price=around.code_price / repeats)
     inner = plan_block(statement.children(), around, copies)

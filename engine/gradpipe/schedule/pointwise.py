@@ -37,16 +37,18 @@ class Pointwise:
         if len(body) != 1 or not isinstance(store := body[0], Store) or store.tensor in statement.reads:
             return None
         ranges = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
-        if len(box.loops) != len(store.index) or set(store.index) != set(ranges) or len(ranges) != len(box.loops):
-            return None
-        if any(ranges[var] is not extent for var, extent in zip(store.index, store.tensor.shape, strict=True)):  # type: ignore[index]
+        index = tuple(part for part in store.index if isinstance(part, Var))
+        if (
+            not len(box.loops) == len(store.index) == len(set(index))
+            or tuple(map(ranges.get, index)) != store.tensor.shape
+        ):
             return None
         if store.combine not in (("add",) if conditions else (None, "add")):
             return None
         value = build.cast(store.value, store.tensor.dtype)
         for condition in reversed(conditions):
             value = build.select(condition, value, 0)
-        return Pointwise(store.tensor, store.index, value, store.combine)  # type: ignore[arg-type]
+        return Pointwise(store.tensor, index, value, store.combine)
 
     def at(self, index: Index) -> Expr:
         return replacing(dict(zip(self.index, index, strict=True)))(self.value)

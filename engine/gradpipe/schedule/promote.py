@@ -30,8 +30,8 @@ def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Blo
                 totals[tensor, index] = total = replace(tensor, shape=())
                 before.append(Store(total, (), build.const(identity(combine, tensor.dtype), tensor.dtype)))
                 after += guarded(runs, Store(tensor, index, total[()], combine))
+            held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))
             statement = redirected(statement, totals)
-            held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))  # type: ignore[attr-defined]
         result += (*before, *rehoused(statement, promoted(statement.children(), held)), *with_shared_conditions(after))
     return tuple(result)
 
@@ -68,7 +68,7 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
         ranges = [outer for outer in path if isinstance(outer, For | Loop)]
         is_sure = len(ranges) == len(path) and all(is_fixed(r.start) and is_fixed(r.stop) for r in ranges)
         if is_sure and index and not is_checked and not any(r.start.may_fault or r.stop.may_fault for r in ranges[1:]):
-            runs: Expr = build.const(True, "bool")
+            runs = build.const(True, "bool")
             for outer in reversed(ranges):
                 runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
             yield (tensor, index), (combine, runs)
@@ -93,9 +93,9 @@ def coalesced(block: Block) -> Block:
         is_sum = isinstance(store, Store) and store.combine == "add" and commute(uses[store.tensor])
         if is_sum and isinstance(store, Store) and store.index and store.reads.isdisjoint(written):
             groups[(store.tensor, store.index), store.value.dtype].append(store)
-    totals = {
+    totals: dict[Statement, Statement] = {
         group[-1]: replace(group[-1], value=sum((s.value for s in group[1:]), group[0].value))
         for group in groups.values()
     }
     dropped = {store for group in groups.values() for store in group[:-1]}
-    return tuple(totals.get(statement, statement) for statement in block if statement not in dropped)  # type: ignore[call-overload]
+    return tuple(totals.get(statement, statement) for statement in block if statement not in dropped)

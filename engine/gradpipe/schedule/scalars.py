@@ -36,14 +36,15 @@ def unrolled(loop: For) -> Block:
 def unroll_reductions(program: Program, setting: Setting) -> Program:
     """t = 0; for c in range(2): t += x[i, c]; y[i] = t  ->  y[i] = x[i, 0] + x[i, 1]"""
 
-    def is_short(loop: Statement) -> bool:
+    def if_short(loop: Statement) -> Block:
         if not isinstance(loop, For) or not (trips := literal_trips(loop)) or not is_flat(loop.body):
-            return False
+            return (loop,)
         terms = stores(loop.body)
-        return trips <= UNROLLED_TRIPS and trips * len(terms) <= UNROLLED_STORES and not any(s.index for s in terms)
+        is_short = trips <= UNROLLED_TRIPS and trips * len(terms) <= UNROLLED_STORES
+        return unrolled(loop) if is_short and not any(term.index for term in terms) else (loop,)
 
     def transform(block: Block, scope: Scope) -> Block:
-        flat = tuple(s for loop in block for s in (unrolled(loop) if is_short(loop) else [loop]))  # type: ignore[arg-type]
+        flat = tuple(result for statement in block for result in if_short(statement))
         return forwarded(flat, scope, before_derivatives=True)
 
     return each_block(program, transform)

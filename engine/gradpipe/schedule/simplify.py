@@ -21,7 +21,7 @@ def expand_operators(program: Program, setting: Setting | None = None) -> Progra
 
     def expand(node: Expr) -> Expr:
         if isinstance(node, Apply) and (expansion := OPERATORS[node.op].expansion):
-            return expansion(*node.args)  # type: ignore[no-any-return]
+            return expansion(*node.args)
         return node
 
     return remove_dead_code(replace(program, body=map_expressions(program.body, bottom_up(expand))))

@@ -36,5 +36,5 @@ def work(block: Block, variables: frozenset[Var] = frozenset()) -> Expr:
         count(statement, (), variables, 1)
     total = build.const(0, FLOAT64)
     for lengths, weight in terms.items():
-        total += reduce(Expr.__mul__, (build.cast(n, FLOAT64) for n in lengths), build.const(float(weight), FLOAT64))
+        total += reduce(Expr.__mul__, [build.cast(n, FLOAT64) for n in (build.const(float(weight), FLOAT64), *lengths)])
     return build.cast(total, INT)
