@@ -102,7 +102,7 @@ def test_markup_stays_text(page):
 def test_a_job_shows_its_loss_and_gives_its_solution(page):
     page.get_by_role("button", name="Minimize").click()
     page.get_by_role("button", name="Use as inputs").wait_for(timeout=60_000)
-    assert "succeeded" in page.locator("#job .progress").text_content()
+    assert "converged" in page.locator("#job .progress").text_content()
     assert "L" in page.locator("#job .progress path").get_attribute("d")
     page.get_by_role("button", name="Use as inputs").click()
     assert float(page.get_by_label("Value of pitch").input_value()) == pytest.approx(3, abs=0.02)

@@ -1,7 +1,7 @@
 // A minimization, followed from its start to its end.
 
 import { Problem, events, get, post } from "./api.js";
-import { heading, hint, html, show } from "./dom.js";
+import { heading, html, show } from "./dom.js";
 import { cards, curve } from "./plots.js";
 import { formatNumber, toNested } from "./tensors.js";
 
@@ -30,15 +30,18 @@ export async function minimize(pipelinePath, inputs, adopt, signal) {
   const job = await get(`${path}?encoding=data`, signal);
   button.remove();
   if (job.error) throw new Problem(job.error);
-  draw(progress, job, [...losses.keys()], [...losses.values()]);
+  const steps = job.history.map((_, i) => i * job.history_stride);
+  draw(progress, job, steps, job.history.map(Number));
+  const warnings = job.warnings.map((warning) => html("p", { class: "warning" }, warning));
   const solution = Object.entries(job.solution ?? {}).map(([name, tensor]) => [name, toNested(tensor)]);
   const title = heading("Solution");
   title.append(html("button", { onclick: () => adopt(Object.fromEntries(solution)) }, "Use as inputs"));
-  show("job", header, progress, hint(job.stop_reason), solution.length ? [title, cards(job.solution)] : null);
+  show("job", header, progress, warnings, solution.length ? [title, cards(job.solution)] : null);
 }
 
-function draw(figure, { status, step, loss }, positions, values) {
-  const summary = loss === undefined ? status : `${status}: ${formatNumber(Number(loss))} at step ${step}`;
+function draw(figure, { status, stop_reason, step, loss }, positions, values) {
+  const state = stop_reason ?? status;
+  const summary = loss === undefined ? state : `${state}: ${formatNumber(Number(loss))} at step ${step}`;
   const logarithmic = values.every((value) => value > 0);
   figure.replaceChildren(
     html("figcaption", {}, summary),
