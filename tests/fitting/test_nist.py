@@ -1,5 +1,6 @@
 """Least squares against NIST's certified values."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -32,12 +33,11 @@ def compiled(name):
 @pytest.mark.parametrize("start", [0, 1])
 @pytest.mark.parametrize("name", MODELS)
 def test_certified_parameters_and_standard_deviations(name, start):
-    lines = (Path(__file__).parent / "nist" / f"{name}.dat").read_text().splitlines()
-    *starts, parameters, deviations = np.loadtxt([line.split("=")[1] for line in lines[40:60] if "=" in line]).T
-    y, x = np.loadtxt(lines[60:]).T
+    problem = json.loads((Path(__file__).parent / "nist.json").read_text())[name]
+    inputs = {"b": problem["starts"][start], "x": problem["x"], "y": problem["y"]}
 
-    job = compiled(name).minimize({"b": starts[start], "x": x, "y": y}, wrt=["b"], method="least_squares")
+    job = compiled(name).minimize(inputs, wrt=["b"], method="least_squares")
 
     assert (job.status, job.stop_reason) == ("succeeded", "converged")
-    np.testing.assert_allclose(job.solution["b"], parameters, rtol=5e-7)
-    np.testing.assert_allclose(np.sqrt(np.diag(job.covariance)), deviations, rtol=5e-5)
+    np.testing.assert_allclose(job.solution["b"], problem["parameters"], rtol=5e-7)
+    np.testing.assert_allclose(np.sqrt(np.diag(job.covariance)), problem["deviations"], rtol=5e-5)
