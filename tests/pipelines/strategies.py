@@ -22,6 +22,8 @@ SMOOTH = [
     "expm1(sin({}))", "log1p(abs({}))", "log2(2 + cos({}))", "asin(sin({}) / 2)", "acos(sin({}) / 2)",
     "tan(sin({}))", "sinh(sin({}))", "cosh(sin({}))", "erfc({})", "erfinv(sin({}) / 2)", "log_ndtr(tanh({}))",
     "lgamma(2 + sin({}))", "digamma(2 + sin({}))", "(2 + sin({})) ** -2", "{} % 0.7137",
+    # The side not taken would give NaN, in the value or in a derivative.
+    "log({0}) if {0} > 0.137 else 0.2", "where({0} < 0.137, 0.5, sqrt({0}))", "sqrt(relu(tanh({})) ** 6)",
 ]  # fmt: skip
 BINARY = [
     "({} * {})", "({} + {})", "({} - {})", "({} * {})", "({} + {})", "({} / (1.5 + cos({})))", "max({}, {})",
@@ -79,6 +81,7 @@ class Author:
         self.data = np.random.default_rng(self.seed)
         self.numbers, (sizes, self.points) = count(), scale
         self.sizes = {name: self.pick(sizes) for name in "NMK"} | {"R": random.randint(1, 3)}
+        self.is_plain = self.chance(0.5)  # short expressions, and mostly the nests that the scheduler rearranges
         self.declared, self.values, self.inputs, self.functions, self.blocks = [], {}, [], [], []
 
     def pick(self, options):
@@ -349,7 +352,9 @@ class Author:
     def stage(self, scope):
         """One stage, or a list of a few that belong together."""
         kinds = [self.indexed_map] * 4 + [self.whole_map] * 2 + [self.scan, self.scatter, self.integer_map]
-        kinds += [self.loop] * (2 - scope.loops) + [self.block_call] * (not scope.is_closed)
+        kinds = (kinds if self.chance(0.3) or not self.is_plain else [self.whole_map]) + [self.stencil]
+        kinds += [self.loop] * (2 - scope.loops - self.is_plain)
+        kinds += [self.block_call, self.contraction, self.contraction] * (not scope.is_closed)
         return self.pick(kinds)(scope)
 
     def define(self, scope, shape, is_float=True, **fields):
@@ -359,7 +364,7 @@ class Author:
         return {"name": tensor.name, "shape": list(shape)} | dtype | self.fields(tensor) | fields
 
     def depth(self):
-        return self.pick([1, 2, 2, 3])
+        return self.pick([1, 1, 2] if self.is_plain else [1, 2, 2, 3])
 
     def indexed_map(self, scope):
         shape = self.shape(scope)
@@ -375,6 +380,49 @@ class Author:
         index, inner = self.indexed(scope, shape)
         text = f"{self.integer(inner, 2)} % 9"
         return self.define(scope, shape, False, index=index, expr=text, dtype=self.pick(INTEGERS))
+
+    def operand(self, scope, shape):
+        """A float tensor of just this shape."""
+        return self.tensor(scope, True, shape, lambda t: t.shape == tuple(shape)) or self.new_input(shape, True)
+
+    def shifted(self, tensor, subscripts):
+        text = f"{tensor.name}[{', '.join(subscripts)}]" if subscripts else tensor.name
+        guards = [f"0 <= {i} < {n}" for i, n in zip(subscripts, tensor.shape, strict=True) if not i.isidentifier()]
+        return f"({text} if {' and '.join(guards)} else 0)" if guards and not tensor.boundary else text
+
+    def stencil(self, scope):
+        if scope.is_closed:
+            return self.indexed_map(scope)
+        shape = self.shape(scope, 1)
+        index, _ = self.indexed(scope, shape)
+        source = self.operand(scope, shape)
+        shifts = [[i + self.pick(["", "", " + 1", " - 1", " + 2"]) for i in index] for _ in range(self.pick([2, 3, 5]))]
+        text = self.pick([" + ", " - ", " * 0.3 + "]).join(self.shifted(source, subscripts) for subscripts in shifts)
+        return self.define(scope, shape, index=index, expr=self.pick(["0.3 * ({})", "sin({})"]).format(text))
+
+    def contraction(self, scope):
+        """A matrix product, a convolution, or a reduction along some axes."""
+        shape = self.shape(scope, 1)
+        index, inner = self.indexed(scope, shape)
+        axes, clauses = [[], []], ""
+        for i, extent in zip(index, shape, strict=True):
+            for side in self.pick([[0], [1], [0], [1], [0, 1]]):
+                axes[side].append((i, extent))
+        for _ in range(self.pick([1, 1, 2])):
+            k, is_window = self.name("k"), axes[0] and self.chance(0.4) and inner.points * 5 <= self.points
+            extent = self.pick(["3", "5", "R"]) if is_window else self.extent(inner)
+            inner, clauses = self.over(inner, extent), f"{clauses} for {k} in range({extent})"
+            if is_window:
+                i, own = axes[0].pop(self.random.randrange(len(axes[0])))
+                forms = [(f"{i} + {k} - 1", own), (f"{i} - {k}", own), (f"2 * {i} + {k}", own)]
+                axes[0].append(self.pick([*forms, (f"{i} + {k}", f"{own} + {extent}")]))
+            else:
+                axes[0].insert(self.random.randint(0, len(axes[0])), (k, extent))
+            axes[1].insert(self.random.randint(0, len(axes[1])), (k, extent))
+        factors = [self.shifted(self.operand(scope, [n for _, n in side]), [i for i, _ in side]) for side in axes]
+        forms = ["0.1 * sum({} * {}{})"] * 3 + ["tanh(sum({} * {}{}))", "0.1 * sum(sin({}) * {}{})"]
+        forms += ["sum(exp(-({} - {}) ** 2){}) / 9", "tanh(logsumexp({} + {}{}))", "tanh(max({} * {}{}))"]
+        return self.define(scope, shape, index=index, expr=self.pick(forms).format(*factors, clauses))
 
     def scan(self, scope):
         shape = self.shape(scope, 1)

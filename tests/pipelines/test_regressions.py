@@ -1,7 +1,7 @@
 """Small pipelines that the differential tests once found wrong, with values worked out another way."""
 
 import numpy as np
-from language.harness import pipeline
+from language.harness import declare, pipeline
 from pipelines.properties import compiled
 from pipelines.strategies import Case
 
@@ -49,3 +49,15 @@ def test_a_stencil_over_a_stage_that_each_item_of_a_batch_has_for_itself():
     x = np.arange(10.0).reshape(2, 5)
     actual = program_of(stages, {"x": x[0]}).forward({"x": x}, batch=["x"]).outputs["y"]
     np.testing.assert_allclose(actual, x + 2 * sum(np.roll(x, shift, 1) for shift in (1, -1, -2)))
+
+
+def test_the_threads_copies_of_a_single_element_are_merged():
+    values = {"w": [2.0], "x": np.arange(12.0).reshape(3, 4)}
+    stage = {"index": ["i", "j"], "expr": "sin(w[0] * x[i, j])"}
+    actual = gradient(stage, values, inputs=[declare("w", [2.0], shape=[1]), declare("x", values["x"])])["w"]
+    np.testing.assert_allclose(actual, [np.sum(values["x"] * np.cos(2 * values["x"]))])
+
+
+def test_a_kernel_with_copies_under_a_condition():
+    stages = [{"name": "z", "expr": "2 * x"}, {"name": "y", "expr": "sum(z[1] for k in range(n)) if n > 1 else 0"}]
+    np.testing.assert_allclose(gradient(stages, {"x": [1.0, 2.0], "n": 5})["x"], [0, 10])
