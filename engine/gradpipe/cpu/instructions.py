@@ -175,6 +175,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def fold(self, vector: ir.Value, combine: Callable[[ir.Value, ir.Value], ir.Value], lanes: int = 0) -> ir.Value:
         """Combine the two halves of a vector until `lanes` are left, or a scalar."""
         while (count := lanes_of(vector)) > max(lanes, 1):
+            if count % 2:
+                last = self.extract_element(vector, I32(count - 1))
+                return combine(self.fold(self.pick(vector, range(count - 1)), combine), last)
             vector = combine(self.pick(vector, range(count // 2)), self.pick(vector, range(count // 2, count)))
         return vector if lanes else self.extract_element(vector, I32(0))
 

@@ -1,17 +1,19 @@
 """Loads and stores: one instruction where the lanes are neighbours, and gathers or scatters only where not."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from math import gcd
 
 from llvmlite import ir
 
 from gradpipe.cpu.function import Buffer, Function, Value
-from gradpipe.cpu.instructions import BIT, I8, I32, I64, VOID, lanes_of, listed, memory_type, shaped
+from gradpipe.cpu.instructions import BIT, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
 from gradpipe.cpu.maths.emitter import Literal, suffix
 from gradpipe.ir.dtypes import BOOL, BYTES
 
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # loading the whole span and shuffling it beats a gather
+TURNS_UNROLLED = 4
 
 Update = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -88,35 +90,25 @@ def store(f: Function, address: Address, value: ir.Value) -> None:
 
 
 def update_each_lane(f: Function, address: Address, values: ir.Value, update: Update) -> None:
-    """Lanes may name the same element, so they take turns."""
+    """Lanes may name the same element, so they take turns.
+
+    An idle lane updates its own spilled value instead, which costs less than a branch that can't be predicted.
+    """
     b, element = f.b, memory_type(address.dtype)
-    offsets, spilled = b.variable(I64, f.lanes), b.variable(element, f.lanes)
-    b.store(address.offsets, offsets)
+    targets, spilled = b.variable(POINTER, f.lanes), b.variable(element, f.lanes)
+    pointers = b.element(address.pointer, element, address.offsets)
+    b.store(
+        pointers if f.mask is None else b.select(f.mask, pointers, b.element(spilled, element, f.steps(1))), targets
+    )
     b.store(b.zext(values, shaped(I8, f.lanes)) if address.dtype == BOOL else values, spilled)
-
-    def turn(lane: ir.Value) -> None:
-        offset = b.load(b.element(offsets, I64, lane), typ=I64)
-        target = Address(address.buffer, address.dtype, b.element(address.pointer, element, offset), 0)
-        value = load(f, Address(address.buffer, address.dtype, b.element(spilled, element, lane), 0))
-        store(f, target, update(load(f, target), value))
-
-    if f.mask is None:
-        with b.repeat(I64(0), I64(f.lanes), 1) as lane:
-            turn(lane)
-        return
-    first = b.bits(f.mask)
-    before, body = b.block, b.append_basic_block()
-    after = b.append_basic_block()
-    b.cbranch(b.icmp_unsigned("!=", first, first.type(0)), body, after)
-    b.position_at_end(body)
-    waiting = b.phi(first.type)
-    lane = b.first_lane(waiting)
-    turn(b.zext(lane, I64) if lane.type.width <= 64 else b.trunc(lane, I64))
-    rest = b.and_(waiting, b.sub(waiting, first.type(1)))
-    waiting.add_incoming(first, before)
-    waiting.add_incoming(rest, b.block)
-    b.cbranch(b.icmp_unsigned("!=", rest, first.type(0)), body, after)
-    b.position_at_end(after)
+    turns = gcd(f.lanes, TURNS_UNROLLED)
+    with b.repeat(I64(0), I64(f.lanes), turns) as first:
+        for turn in range(turns):
+            target, source = (
+                b.offset(array, type, [first], turn) for array, type in ((targets, POINTER), (spilled, element))
+            )
+            place = replace(address, pointer=b.load(target, typ=POINTER), stride=0)
+            store(f, place, update(load(f, place), load(f, replace(place, pointer=source))))
 
 
 def active(f: Function) -> ir.Value:

@@ -253,7 +253,7 @@ class Writer:
                 t: b.number(shaped(value_type(dtype), wide), identity(op, dtype)) for t, (op, dtype) in sums.items()
             }
             if loop.vectors:
-                rest = b.sub(stop, b.and_(b.sub(stop, start), I64(wide - 1)))
+                rest = b.sub(stop, b.urem(b.sub(stop, start), I64(wide)))
                 totals = self.sweep(loop, start, rest, wide, False, totals)
                 start = rest
             for tensor, (op, dtype) in sums.items():

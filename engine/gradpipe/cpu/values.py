@@ -7,7 +7,7 @@ from llvmlite import ir
 from gradpipe.cpu import arithmetic, memory
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import I32, I64, lanes_of, listed, value_type
+from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
 from gradpipe.ir.analysis import certain, own_cost
 from gradpipe.ir.dtypes import FLOATS, INT
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
@@ -16,6 +16,7 @@ from gradpipe.ir.operators import BOUNDARIES
 WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
 WORTH_A_TEST = 60  # under a varying one, a side that costs more is skipped when no lane takes it
 NO_OVERFLOW = 2**61
+PROVEN = Value(BIT(1))  # a condition that has been checked
 
 
 def value(f: Function, node: Expr) -> Value:
@@ -202,6 +203,8 @@ def select(f: Function, node: Select) -> Value:
 def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
     """Leave the function if an active lane fails. Of several threads, the first to fail reports."""
     b, holds = f.b, value(f, ok)
+    if holds is PROVEN:
+        return
     holding = holds.base if f.mask is None else f.vector(holds)
     failing = b.xor(holding, b.number(holding.type, 1))
     failing = f.narrowed(failing) if lanes_of(failing) else failing
@@ -215,6 +218,7 @@ def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
             for position, detail in enumerate(told):
                 b.store(detail, b.element(f.frame, I64, Word.DETAILS + position))
         b.ret_void()
+    f.remember(ok, PROVEN)
 
 
 def claim_fault(f: Function, number: int) -> ir.Value:

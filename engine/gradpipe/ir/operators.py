@@ -69,9 +69,9 @@ def share(wins: Any, x: Any, y: Any) -> Any:
     return b.select(b.equal(x, y), 0.5, step(wins, x))
 
 
-def soft_share(x: Any, y: Any) -> Any:
-    """`x`'s share of `logaddexp(x, y)`."""
-    return b.select(b.equal(x, -inf), 0, b.apply("sigmoid", x - y))
+def soft_share(x: Any, lead: Any) -> Any:
+    """`x`'s share of a `logaddexp`, where it is `lead` above the other term."""
+    return b.select(b.equal(x, -inf), 0, b.apply("sigmoid", lead))
 
 
 def hazard(x: Any, log_ndtr: Any) -> Any:
@@ -137,7 +137,8 @@ TABLE = (
     Operator("tanh", 1, np.tanh, lambda x, r: (1 - r) * (1 + r), cost=30),
     Operator("sigmoid", 1, special("expit"), lambda x, r: r * (1 - r), cost=30),
     Operator("softplus", 1, lambda x: np.logaddexp(x, 0), lambda x, r: b.apply("sigmoid", x), cost=36),
-    Operator("logaddexp", 2, np.logaddexp, lambda x, y, r: (soft_share(x, y), soft_share(y, x)), cost=40),
+    Operator("logaddexp", 2, np.logaddexp, lambda x, y, r: (soft_share(x, x - y), soft_share(y, -(x - y))),
+             cost=40),
     Operator("erf", 1, special("erf"), lambda x, r: ERF * exp(-x * x), cost=35),
     Operator("erfc", 1, special("erfc"), lambda x, r: -ERF * exp(-x * x), cost=60),
     Operator("erfcx", 1, special("erfcx"), lambda x, r: 2 * x * r - ERF, cost=60, domain=POSITIVE),

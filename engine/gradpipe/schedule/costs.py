@@ -17,12 +17,15 @@ from gradpipe.schedule.setting import Setting
 # In multiplications, of which a core starts two a cycle.
 BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE = 0.6, 1.4, 2, 3
 GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM = 1.5, 4, 14
-LATENCY, LOOP_ENTRY, TRANSPOSED_ELEMENT = 8, 4, 2.5
+LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT = 8, 4, 3, 2.5
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The loops in `order`. `vectors` vectors of `vector` and `copies` values of `jammed` run at once."""
+    """The loops in `order`. `vectors` vectors of `vector` and `copies` values of `jammed` run at once.
+
+    With no `vectors`, one runs at a time, and always under a mask.
+    """
 
     order: tuple[Var, ...]
     vector: Var | None = None
@@ -33,7 +36,7 @@ class Plan:
     @property
     def bodies(self) -> int:
         """Copies of the body in the code, with those for what is left over."""
-        return (self.vectors + (self.vectors > 1)) * (self.copies + (self.copies > 1))
+        return (self.vectors + 1) * (self.copies + (self.copies > 1))
 
 
 @dataclass(frozen=True)
@@ -147,8 +150,8 @@ class Costs:
         for var in plan.order[: len(plan.order) if place.repeats else max([at_least, *depends])]:
             trips = self.trips[var]
             if var is plan.vector:
-                whole, rest = divmod(trips, self.lanes * plan.vectors)
-                trips = whole * (plan.vectors if var in place.variables else 1) + ceil(rest / self.lanes)
+                whole, rest = divmod(trips, self.lanes * (vectors := max(plan.vectors, 1)))
+                trips = whole * (vectors if var in place.variables else 1) + ceil(rest / self.lanes)
             elif var is plan.jammed and var not in place.variables:
                 trips = sum(divmod(trips, plan.copies))
             total *= trips
@@ -191,6 +194,8 @@ class Costs:
             for t in self.traffic
         )
         busy += LOOP_ENTRY * self.runs(plan, Place(frozenset()), len(plan.order) - 1)
+        if plan.vector is not None and not plan.vectors:
+            busy += MASKING * self.runs(plan, Place(frozenset([plan.vector])))
         # An iteration that waits for the one before it takes a latency, however little it does.
         last = plan.order[-1]
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)

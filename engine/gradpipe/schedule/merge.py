@@ -69,12 +69,17 @@ def join(first: Nest, second: Nest) -> Nest | None:
     return Nest((*first.loops[:-1], innermost), tuple(with_shared_conditions(first.body + body)))
 
 
+def share_conditions(program: Program, setting: Setting) -> Program:
+    """if c: A; if c: B  ->  if c: A; B, so that A and B share their subexpressions."""
+    return each_block(program, lambda block, scope: with_shared_conditions(block))
+
+
 def with_shared_conditions(body: Iterable[Statement]) -> Iterator[Statement]:
     waiting: Statement | None = None
     for statement in body:
         match waiting, statement:
             case If(first, some) as both, If(second, more) if first is second and not first.tensors & both.writes:
-                waiting = If(first, some + more)
+                waiting = If(first, tuple(with_shared_conditions(some + more)))
                 continue
         if waiting:
             yield waiting

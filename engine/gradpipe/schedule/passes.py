@@ -11,7 +11,7 @@ from gradpipe.schedule.factors import shorten_recurrences, sum_factors_first
 from gradpipe.schedule.gathers import scatter_to_gather
 from gradpipe.schedule.interchange import sink_loops
 from gradpipe.schedule.kernels import CHOICES, make_kernels
-from gradpipe.schedule.merge import merge_nests
+from gradpipe.schedule.merge import merge_nests, share_conditions
 from gradpipe.schedule.padding import pad_boundaries
 from gradpipe.schedule.pointwise import assemble, drop_copies, inline
 from gradpipe.schedule.reciprocals import use_reciprocals
@@ -56,6 +56,7 @@ STREAMLINE: tuple[Pass, ...] = (
     merge_nests,
     forward_scalars,
     merge_twin_loops,
+    share_conditions,
     remove_dead_code,
     use_reciprocals,
 )

@@ -85,7 +85,7 @@ class Planner:
         self.addressing = union(part.free for store in stores(box.body) for part in store.index)
 
     def best(self) -> tuple[Plan, float]:
-        scalar = Plan(self.box.vars)
+        scalar = Plan(self.box.vars, vectors=0)
         options = [(scalar, self.price(scalar))]
         for vector in reversed(self.box.vars) if self.setting.allows("vectorise") else ():
             for inner in self.inner_choices(vector):
@@ -127,6 +127,8 @@ class Planner:
         widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
         if not self.is_contraction:
             widths = sorted({1, widths[-1]})
+        single = [0, 1] if machine.cheap_masks else [1]
+        widths = [*single, *widths[1:]]
         for vectors in widths:
             yield Plan((*outer, vector, *inner), vector, vectors)
         if not self.is_flat or self.sequential or size > JAMMED_BODY or not self.setting.allows("jam_loops"):
@@ -135,8 +137,8 @@ class Planner:
             rest = [var for var in outer if var is not jammed]
             order = (*rest, vector, jammed, *inner) if inner else (*rest, jammed, vector)
             for copies in (2, 3, 4, 6, 7, 8) if self.is_contraction else (2, 4):
-                for vectors in widths if self.is_contraction else (1,):
-                    if copies <= trips[jammed] and (copies + 1) * vectors + 2 <= machine.registers:
+                for vectors in widths if self.is_contraction else single:
+                    if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
                         yield Plan(order, vector, vectors, jammed, copies)
 
     def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
@@ -181,10 +183,11 @@ class Planner:
             body = unrolled(replace(loops.pop(), body=body))
             loops[-1] = replace(loops[-1], locals=new_locals(body, self.box.block()))
             inner.pop()
-        only_masked = plan.vectors == 1 and self.setting.machine.cheap_masks
-        vectors = 0 if only_masked else plan.vectors
-        loops[depth] = replace(loops[depth], lanes=self.costs.lanes, vectors=vectors, reverse=False)
-        granules = {plan.vector: self.costs.lanes * plan.vectors}
+        lanes, vectors = self.costs.lanes, plan.vectors
+        if (trips := literal_trips(loops[depth])) and 1 < trips <= lanes:
+            lanes, vectors = trips, 1  # exact pieces: a load can't take its value from a masked store in flight
+        loops[depth] = replace(loops[depth], lanes=lanes, vectors=vectors, reverse=False)
+        granules = {plan.vector: lanes * max(vectors, 1)}
         if plan.jammed is None:
             return Planned(wrap(loops, body), price, used, granules)
         depth = plan.order.index(plan.jammed)

@@ -6,27 +6,35 @@ import numpy as np
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Apply, Const, Expr
+from gradpipe.ir.expr import Apply, Const, Expr, nodes
 from gradpipe.ir.rewrite import map_expressions, rebuild
-from gradpipe.ir.statements import Program
+from gradpipe.ir.statements import Program, walk
 from gradpipe.schedule.setting import Setting
 
 STEPS = ("floor", "ceil", "round", "floordiv", "mod")
 
 
 def use_reciprocals(program: Program, setting: Setting) -> Program:
-    """x[i] / d  ->  x[i] * (1 / d), except under a rounding or a comparison, which would show the last bit."""
+    """x[i] / d  ->  x[i] * (1 / d), unless a rounding or a comparison of it would show the last bit."""
+    everything = nodes(*(part for statement in walk(program.body) for part in statement.expressions()))
+    exact = set(nodes(*filter(shows_last_bit, everything)))
     done: dict[Expr, Expr] = {}
 
     def visit(node: Expr) -> Expr:
-        if node.dtype not in FLOATS or (isinstance(node, Apply) and node.op in STEPS):
-            return node
         if node not in done:
             result = rebuild(node, [visit(arg) for arg in node.args])
-            done[node] = inverted(*result.args) if isinstance(result, Apply) and result.op == "div" else result
+            is_free = node not in exact and isinstance(result, Apply) and result.op == "div"
+            done[node] = inverted(*result.args) if is_free else result
         return done[node]
 
     return replace(program, body=map_expressions(program.body, visit))
+
+
+def shows_last_bit(node: Expr) -> bool:
+    if not isinstance(node, Apply) or node.args[0].dtype not in FLOATS:
+        return False
+    is_against_inf = any(isinstance(arg, Const) and np.isinf(arg.value) for arg in node.args)
+    return node.op in STEPS or (node.dtype not in FLOATS and not is_against_inf)
 
 
 def inverted(dividend: Expr, divisor: Expr) -> Expr:
