@@ -8,9 +8,9 @@ A tensor that several teams combine into is handled by what its index is:
 - anything else, a true scatter: atomics.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from math import prod
 
@@ -87,8 +87,8 @@ def single_block(block: Block, context: Context) -> Block:
     return Kernel(context, Accesses(If(TRUE, block)), [], block, owned).build().block
 
 
-def grid(statement: For, context: Context, may_split: bool = True) -> Mapped:
-    """For a nest that has parallel loops."""
+def grid(statement: For, context: Context, fresh: Collection[Tensor] = (), may_split: bool = True) -> Mapped:
+    """For a nest that has parallel loops. The `fresh` tensors, which it must `cover`, have not been filled."""
     accesses = Accesses(statement)
     outer = kept_loops(accesses)
     summed = [loop for loop in accesses.parallel if loop not in outer]
@@ -100,11 +100,14 @@ def grid(statement: For, context: Context, may_split: bool = True) -> Mapped:
     variables = {loop.var for loop in (*outer, cut) if loop}
     contested = [tensor for tensor in accesses.written if accesses.owners(tensor, variables) != variables]
     if cut:
-        contested = kernel.split(cut, summed, contested)
+        contested = kernel.split(cut, summed, contested, fresh)
+    else:
+        for tensor in fresh:
+            kernel.sum_into(tensor, tensor, accesses.stores[tensor][0].index)
     for tensor in contested:
         kernel.share(tensor, variables)
     if narrow := [tensor for tensor in accesses.written if tensor in kernel.atomic and not has_atomics(tensor)]:
-        return widened(statement, narrow[0], context)
+        return widened(statement, narrow[0], context, fresh)
     return kernel.build()
 
 
@@ -120,7 +123,17 @@ def kept_loops(accesses: Accesses) -> list[For]:
     return [loop for loop in accesses.parallel if loop.var in kept]
 
 
-def widened(statement: For, tensor: Tensor, context: Context) -> Mapped:
+def covers(accesses: Accesses, tensor: Tensor) -> bool:
+    """Whether each point of the grid combines into an element of its own, and no element is left out."""
+    loops = {loop.var: loop for loop in kept_loops(accesses)}
+    index = accesses.element(tensor, loops) if tensor in accesses.written and tensor.dtype != BOOL else None
+    if not index or len(index) != len(loops) or set(index) != set(loops):
+        return False
+    ranges = [(loops[var].start, loops[var].stop) for var in index if isinstance(var, Var)]
+    return all(start is ZERO and stop is extent for (start, stop), extent in zip(ranges, tensor.shape, strict=True))
+
+
+def widened(statement: For, tensor: Tensor, context: Context, fresh: Collection[Tensor]) -> Mapped:
     """There are no atomics on 8 or 16 bits, so such a scatter goes through a wider copy."""
     wide = replace(tensor, dtype="int32")
 
@@ -129,8 +142,10 @@ def widened(statement: For, tensor: Tensor, context: Context) -> Mapped:
             return replace(inner, tensor=wide, value=build.cast(inner.value, wide.dtype))
         return replace(inner, body=tuple(map(retyped, inner.body))) if isinstance(inner, If | For | Loop) else inner
 
-    steps = [*copy(wide, tensor), retyped(statement), *copy(tensor, wide)]
-    return Mapped(each(steps, context))
+    scatter = retyped(statement)
+    assert isinstance(scatter, For)
+    mapped = grid(scatter, context, fresh)
+    return Mapped(each(copy(wide, tensor), context) + mapped.block + each(copy(tensor, wide), context), mapped.short)
 
 
 def each(nests: Sequence[Statement], context: Context, may_split: bool = True) -> Block:
@@ -139,15 +154,24 @@ def each(nests: Sequence[Statement], context: Context, may_split: bool = True) -
     for statement in nests:
         mapped = Mapped((), (statement,))
         if isinstance(statement, For) and Accesses(statement).parallel:
-            mapped = grid(statement, context, may_split)
+            mapped = grid(statement, context, may_split=may_split)
         result += mapped.block + (single_block(mapped.short, context) if mapped.short else ())
     return tuple(result)
 
 
-def summing(tensor: Tensor, index: Index, combine: str, extent: Expr, term: Callable[[Var], Expr]) -> Block:
+def summing(
+    tensor: Tensor, index: Index, combine: str, parts: Expr, term: Callable[[Var], Expr], is_fresh: bool = False
+) -> Block:
     """Combine into an element what each of several parts has come to."""
-    part = build.loop_var("part", 0, extent)
-    return (For(part, ZERO, extent, if_inside(Store(tensor, index, term(part), combine))),)
+    part = build.loop_var("part", 0, parts)
+    store = Store(tensor, index, term(part), combine)
+    if is_fresh:
+        return replace(start_of(tensor, combine), index=index), For(part, ZERO, parts, (store,))
+    return (For(part, ZERO, parts, if_inside(store)),)
+
+
+def element_of(stored: Tensor, position: Index, part: Var) -> Expr:
+    return stored[part, *position]
 
 
 class Kernel:
@@ -184,7 +208,15 @@ class Kernel:
         else:
             self.copied.append(tensor)
 
-    def split(self, cut: For, summed: list[For], contested: list[Tensor]) -> list[Tensor]:
+    def sum_into(self, tensor: Tensor, target: Tensor, index: Index) -> None:
+        """What a point combines into its element of a tensor goes to a register, and is then stored here."""
+        combine = self.accesses.combiner(tensor)
+        assert combine
+        self.locals.append(total := scalar_like(tensor))
+        moved = relocate(self.body, {tensor: register(total)})
+        self.body = (start_of(total, combine), *moved, Store(target, index, total[()]))
+
+    def split(self, cut: For, summed: list[For], contested: list[Tensor], fresh: Collection[Tensor]) -> list[Tensor]:
         """Cut a summed loop into as many parts as fill the device. Returns the tensors that are still contested."""
         accesses, geometry = self.accesses, self.geometry
         kept = [loop.var for loop in self.outer]
@@ -211,11 +243,9 @@ class Kernel:
             if not (index and combine and accesses.owners(tensor, kept) == set(kept)):
                 left.append(tensor)
                 continue
-            self.locals.append(total := scalar_like(tensor))
-            partial = replace(tensor, shape=(parts, *map(trips, self.outer)))
-            moved = relocate(self.body, {tensor: register(total)})
-            self.body = (start_of(total, combine), *moved, Store(partial, (part, *position), total[()]))
-            last = summing(tensor, index, combine, parts, lambda each, p=partial: p[each, *position])  # type: ignore[misc]
+            stored = replace(tensor, shape=(parts, *map(trips, self.outer)))
+            self.sum_into(tensor, stored, (part, *position))
+            last = summing(tensor, index, combine, parts, partial(element_of, stored, position), tensor in fresh)
             self.finish += wrap([replace(loop, locals=()) for loop in self.outer], last)
         self.outer = [For(part, ZERO, parts, ()), *self.outer]
         return left
@@ -235,7 +265,7 @@ class Kernel:
         teams = named("teams", self.count_teams(points, size), self.setup)
         body = self.in_private_memory(self.striding(body, points, teams, size), teams, interleaved=size is ONE)
         owned = [*self.totals.values(), *(() if self.outer else self.registers())]
-        body, short = self.with_totals(blocked(body, self.geometry.run, owned), teams * size)
+        body, short = self.with_totals(blocked(body, self.geometry.run, owned, self.sticky), teams * size)
         atomic = frozenset(self.moved.get(tensor, tensor) for tensor in self.atomic | self.sticky)
         shared = frozenset(self.exchange.buffers.values())
         launch = Launch(TEAM, ZERO, teams, body, tuple(owned), threaded=True, size=size, atomic=atomic, shared=shared)
@@ -336,9 +366,9 @@ class Kernel:
         for tensor, total in self.totals.items():
             index, combine = self.accesses.element(tensor), self.accesses.combiner(tensor)
             assert index is not None and combine
-            partial = replace(tensor, shape=(blocks,))
+            stored = replace(tensor, shape=(blocks,))
             merge = self.exchange.merge(total, combine, build.const(self.geometry.levels))
-            leave = If(build.equal(THREAD, 0), (Store(partial, (BLOCK,), total[()]),))
+            leave = If(build.equal(THREAD, 0), (Store(stored, (BLOCK,), total[()]),))
             body = (start_of(total, combine), *body, *merge, leave)
-            short += summing(tensor, index, combine, blocks, partial.__getitem__)
+            short += summing(tensor, index, combine, blocks, stored.__getitem__)
         return body, short

@@ -21,7 +21,7 @@ from gradpipe.cuda.nodes import (
 from gradpipe.cuda.source import Source, literal, stored_as
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, convert, identity
-from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var
+from gradpipe.ir.expr import Const, Expr, Fault, Load, Tensor, Var
 from gradpipe.ir.rewrite import Index, locals_in
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Store
 
@@ -77,6 +77,10 @@ class KernelSource(Source):
             self.declared[subject] = self.fresh(letter)
             self.prologue.append(f"    {self.declared[subject]} = {text}")
         return self.declared[subject]
+
+    def constant(self, node: Const) -> str:
+        text = super().constant(node)
+        return self.declare(node, "c", text) if node.dtype in FLOATS else text
 
     def variable(self, var: Var) -> str:
         if var is THREAD or var is BLOCK:

@@ -1,17 +1,19 @@
 """A streamlined program as launches, inside the loops and conditions that are left to the host."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
 from gradpipe.cuda.geometry import Geometry
-from gradpipe.cuda.grids import Context, grid, single_block
-from gradpipe.cuda.nodes import is_harmless, trips, volume
+from gradpipe.cuda.grids import Context, covers, grid, single_block
+from gradpipe.cuda.nodes import ZERO, Preset, is_harmless, trips, volume
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.cuda.registers import without_carries
 from gradpipe.cuda.tiles import as_contraction, tiled
-from gradpipe.ir.dtypes import INTEGERS
-from gradpipe.ir.expr import Tensor, ordered, union
+from gradpipe.ir.analysis import Nest
+from gradpipe.ir.dtypes import INTEGERS, Number, identity
+from gradpipe.ir.expr import Const, Tensor, ordered, union
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, reads, stores, walk, writes
 from gradpipe.schedule.setting import Setting
 
@@ -20,7 +22,17 @@ LONGEST_SERIES = 64  # statements in one single-block kernel, which has a parame
 
 def map_to_threads(program: Program, setting: Setting, geometry: Geometry) -> Program:
     mapper = Mapper(Context(geometry, setting), host_scalars(program))
-    return replace(program, body=mapper.block(program.body))
+    presets: list[Statement] = []
+    rest: list[Statement] = []
+    touched: set[Tensor] = set(mapper.on_host)
+    for statement in program.body:
+        match statement:
+            case Store(tensor, (), Const() as value, None) if tensor not in touched:
+                presets.append(Preset(tensor, (), value))
+            case _:
+                rest.append(statement)
+        touched |= statement.reads | statement.writes
+    return replace(program, body=(*presets, *mapper.block(tuple(rest))))
 
 
 def host_scalars(program: Program) -> frozenset[Tensor]:
@@ -56,7 +68,7 @@ class Mapper:
             result.extend(single_block(tuple(series), self.context) if series else ())
             series.clear()
 
-        for statement in block:
+        for statement, fresh in self.without_fills(block):
             shapes = union(extent.tensors for t in statement.reads | statement.writes for extent in t.shape)
             if not shapes.isdisjoint(writes(series)) or len(series) >= LONGEST_SERIES:
                 flush()  # the host allocates before it launches
@@ -70,23 +82,43 @@ class Mapper:
                 series += plain
                 continue
             flush()
-            launches, short = self.wide(statement, plain[-1])
+            launches, short = self.wide(statement, plain[-1], fresh)
             result += launches
             series += short
         flush()
         return tuple(result)
+
+    def without_fills(self, block: Block) -> Iterator[tuple[Statement, list[Tensor]]]:
+        """A reduction that covers its tensor needs no fill before it. Gives each statement with such tensors."""
+        fresh: dict[int, list[Tensor]] = defaultdict(list)
+        for position, statement in enumerate(block):
+            match Nest.of(statement).body:
+                case [Store(tensor, (_, *_), Const(value), None)] if isinstance(statement, For):
+                    users = (k for k in range(position + 1, len(block)) if tensor in block[k].reads | block[k].writes)
+                    user = next(users, None)
+                    if user is not None and is_fill(statement) and self.starts_from(value, tensor, block[user]):
+                        fresh[user].append(tensor)
+                        continue
+            yield statement, fresh[position]
+
+    def starts_from(self, value: Number, tensor: Tensor, statement: Statement) -> bool:
+        plain = without_carries([statement])[-1]
+        if self.is_narrow(statement, plain) or not self.is_worth_a_grid(statement, plain):
+            return False
+        accesses = Accesses(plain)
+        return covers(accesses, tensor) and value == identity(accesses.combiner(tensor) or "", tensor.dtype)
 
     def is_narrow(self, statement: Statement, plain: Statement) -> bool:
         geometry = self.context.geometry
         is_nest = isinstance(statement, For) and isinstance(plain, For) and Accesses(plain).parallel
         return width(plain) <= (geometry.short if is_nest else geometry.block)
 
-    def wide(self, statement: Statement, plain: Statement) -> tuple[Block, Block]:
+    def wide(self, statement: Statement, plain: Statement, fresh: list[Tensor]) -> tuple[Block, Block]:
         """Statements for the host, and short ones to follow."""
-        if isinstance(statement, For) and isinstance(plain, For) and self.is_worth_a_grid(plain):
+        if isinstance(plain, For) and self.is_worth_a_grid(statement, plain):
             if contraction := as_contraction(plain, self.context):
-                return tiled(contraction, self.context), ()
-            mapped = grid(plain, self.context)
+                return tiled(contraction, self.context, bool(fresh)), ()
+            mapped = grid(plain, self.context, fresh)
             return mapped.block, mapped.short
         if isinstance(statement, If):
             return (If(statement.condition, self.block(statement.body)),), ()
@@ -99,12 +131,22 @@ class Mapper:
             return (replace(loop, count=counted),), (Store(loop.count, (), counted[()]),)
         return (loop,), ()
 
-    def is_worth_a_grid(self, loop: For) -> bool:
+    def is_worth_a_grid(self, statement: Statement, plain: Statement) -> bool:
         """A few large points, such as the channels of an image, are better launched one after another."""
-        accesses, geometry = Accesses(loop), self.context.geometry
+        if not isinstance(statement, For):
+            return False
+        accesses, geometry = Accesses(plain), self.context.geometry
         few = volume(map(trips, accesses.parallel)).bounds[1] <= geometry.short
         nests = [s for s in accesses.nest.body if isinstance(s, For) and is_harmless(s.start, s.stop)]
         return bool(accesses.parallel) and not (few and any(width(s) > geometry.block for s in nests))
+
+
+def is_fill(statement: For) -> bool:
+    box = Nest.of(statement)
+    (store,) = box.body
+    assert isinstance(store, Store)
+    ranges = [(loop.var, loop.start, loop.stop) for loop in box.loops]
+    return ranges == [(part, ZERO, extent) for part, extent in zip(store.index, store.tensor.shape, strict=True)]
 
 
 def width(statement: Statement) -> int:

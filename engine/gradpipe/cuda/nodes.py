@@ -81,6 +81,11 @@ class Room(Let):
     number: int
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Preset(Store):
+    """A scalar's first value, a constant, which goes to the device with the inputs and needs no kernel."""
+
+
 def named(name: str, value: Expr, setup: list[Statement]) -> Expr:
     """A variable for a value that the host computes, with a statement added to `setup`."""
     if not value.args:

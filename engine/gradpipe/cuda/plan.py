@@ -7,12 +7,14 @@ condition, or for a count or a range that a kernel worked out.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from gradpipe.cuda.geometry import Geometry
 from gradpipe.cuda.kernels import Kernel, print_kernel
-from gradpipe.cuda.nodes import BLOCKS, OUT_OF_ROOM, Launch, Let, Room, divided_up
+from gradpipe.cuda.nodes import BLOCKS, OUT_OF_ROOM, Launch, Let, Preset, Room, divided_up
 from gradpipe.cuda.source import Source
 from gradpipe.ir.dtypes import BYTES, INTEGERS
-from gradpipe.ir.expr import Expr, Fault, Load, Require, Tensor, Var, nodes, ordered, union
+from gradpipe.ir.expr import Const, Expr, Fault, Load, Require, Tensor, Var, nodes, ordered, union
 from gradpipe.ir.rewrite import Index
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, walk, writes
 
@@ -24,13 +26,13 @@ OUT_OF_ROOM_NUMBER = 1
 class Plan:
     """`source` defines `plan(run)`, which returns the outputs and then the notices' flags.
 
-    A run's *frame* is `words` long: the status, then a word for each scalar on the device. So one copy takes the
+    A run starts with a copy of `frame`: the status, then a word for each scalar on the device. So one copy takes the
     scalar inputs over, each a (parameter, word) in `scalars`, and one brings back the status and the scalar results.
     """
 
     source: str
     kernels: tuple[Kernel, ...]
-    words: int
+    frame: tuple[int, ...]
     scalars: tuple[tuple[int, int], ...]
     faults: tuple[Fault, ...]
     notices: tuple[str, ...]
@@ -51,7 +53,7 @@ def print_plan(program: Program, geometry: Geometry, careful: bool) -> Plan:
     return Plan(
         "\n".join(lines) + "\n",
         tuple(source.kernels),
-        1 + details + len(source.words),
+        (0,) * (1 + details) + tuple(source.presets.get(word, 0) for word in source.words.values()),
         tuple(scalars),
         tuple(source.faults),
         tuple(notice.text for notice in program.notices),
@@ -86,13 +88,14 @@ class PlanSource(Source):
         statements = list(host_statements(program.body))
         self.on_host = frozenset(
             [tensor for tensor in self.inputs if tensor.dtype in INTEGERS and not tensor.shape]
-            + [statement.tensor for statement in statements if isinstance(statement, Store)]
+            + [statement.tensor for statement in statements if type(statement) is Store]
             + [statement.count for statement in statements if isinstance(statement, Loop) and statement.count]
         )
         self.shared = union(launch.shared for launch in walk(program.body) if isinstance(launch, Launch))
         self.prologue: list[str] = []
         self.names: dict[Tensor | Var, str] = {}
         self.words: dict[Tensor, int] = {}
+        self.presets: dict[int, int] = {}
         self.kernels: dict[Kernel, int] = {}
 
     def variable(self, var: Var) -> str:
@@ -156,6 +159,9 @@ class PlanSource(Source):
                 self.known[var] = self.assign(f"run.rooms.setdefault({number}, {self.value(guess)})")
             case Let(var, value):
                 self.known[var] = self.assign(self.value(value)) if value.tensors else self.value(value)
+            case Preset(tensor, _, Const(number)):
+                self.name(tensor)
+                self.presets[self.words[tensor]] = int.from_bytes(np.array(number, tensor.dtype).tobytes(), "little")
             case Store(tensor, _, value):
                 self.line(f"{self.name(tensor)} = {self.value(value)}")
             case Check(ok, fault, details):

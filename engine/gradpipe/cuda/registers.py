@@ -102,7 +102,7 @@ def promoted(block: Block, owned: list[Tensor], spared: Collection[Tensor] = ())
     return map_loops(block, rule, owned)
 
 
-def blocked(block: Block, run: int, owned: list[Tensor]) -> Block:
+def blocked(block: Block, run: int, owned: list[Tensor], spared: Collection[Tensor]) -> Block:
     """A long innermost loop sums `float32` terms a run at a time, so that its error grows slowly."""
 
     def rule(loop: For | Loop, added: list[Tensor]) -> Block:
@@ -111,8 +111,8 @@ def blocked(block: Block, run: int, owned: list[Tensor]) -> Block:
         if isinstance(loop, Loop) or loop.reverse or has_barrier(loop) or not (is_innermost and is_long):
             return (within_body(loop, rule),)
         accesses = Accesses(loop)
-        wider = {store.tensor for store in stores(loop.body) if store.value.dtype != FLOAT32}
-        sums = [t for t in ordered(loop.writes - wider) if not t.shape and accesses.combiner(t) == "add"]
+        others = {*spared, *(store.tensor for store in stores(loop.body) if store.value.dtype != FLOAT32)}
+        sums = [t for t in ordered(loop.writes - others) if not t.shape and accesses.combiner(t) == "add"]
         if not sums:
             return (loop,)
         runs = {total: replace(total, dtype=FLOAT32) for total in sums}

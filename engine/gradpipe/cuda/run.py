@@ -61,7 +61,7 @@ class Run:
         self.runner, self.arguments, self.rooms = runner, arguments, runner.rooms
         self.plan, self.pool, self.device = runner.plan, runner.pool, runner.pool.device
         self.blocks = self.device.blocks
-        self.words = np.zeros(self.plan.words, np.int64)
+        self.words = np.array(self.plan.frame, np.uint64).view(np.int64)
         self.frame = 0
         self.held: dict[int, int] = {}
         self.held_bytes = 0
@@ -70,9 +70,9 @@ class Run:
 
     def begin(self) -> None:
         for position, word in self.plan.scalars:
-            scalar = np.asarray(self.arguments[position])
+            scalar = self.arguments[position]
             self.words[word : word + 1].view(scalar.dtype)[0] = scalar
-        self.frame = self.allocate(WORD, self.plan.words)
+        self.frame = self.allocate(WORD, self.words.size)
         self.device.upload(self.frame, self.words)
 
     def end(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 from numba import cuda
+from numba.cuda import simulator
 from numpy.typing import NDArray
 
 from gradpipe.cuda import primitives
@@ -59,7 +60,7 @@ class Simulator:
         return _turn
 
     def load(self, kernel: Kernel, code: bytes) -> Launcher:
-        body = cuda.jit(
+        body = simulator.jit(
             primitives.define(kernel.source, "kernel", primitives.namespace() | {"cuda": cuda}), device=True
         )
 
@@ -67,7 +68,7 @@ class Simulator:
             with np.errstate(all="ignore"):
                 body(*arguments)
 
-        simulated = cuda.jit(quietly)
+        simulated = simulator.jit(quietly)
 
         def launch(blocks: int, arguments: Sequence[int]) -> None:
             pairs = zip(arguments, kernel.parameters, strict=True)

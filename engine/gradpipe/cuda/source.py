@@ -6,7 +6,7 @@ Every name is a letter and a number: nothing that a user wrote reaches the sourc
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from math import isfinite
+from functools import reduce
 
 from gradpipe.cuda.expansions import expansion, primitive
 from gradpipe.errors import Error
@@ -41,7 +41,7 @@ def stored_as(dtype: str) -> str:
 
 def literal(value: Number, dtype: str) -> str:
     text = repr(value) if value >= 0 else f"({value!r})"
-    return f"{dtype}({value!r})" if dtype in FLOATS or not isfinite(value) else text
+    return f"{dtype}({value!r})" if dtype in FLOATS else text
 
 
 class Source:
@@ -101,11 +101,14 @@ class Source:
     def value(self, node: Expr) -> str:
         """A name or a literal."""
         if isinstance(node, Const):
-            return literal(node.value, node.dtype)
+            return self.constant(node)
         if node not in self.known:
             name = self.compute(node)
             self.known[node] = name
         return self.known[node]
+
+    def constant(self, node: Const) -> str:
+        return literal(node.value, node.dtype)
 
     def compute(self, node: Expr) -> str:
         match node:
@@ -170,12 +173,16 @@ class Source:
         """A signed overflow is undefined in a kernel, so a sum that might wrap says so."""
         parts = list(zip(node.args, node.scales, strict=True))
         fits = abs(node.offset) + sum(abs(scale) * max(map(abs, arg.bounds)) for arg, scale in parts) <= RANGES[INT][1]
-        add, times = ("{} + {}", "{} * {}") if fits else ("wrapping_add({}, {})", "wrapping_mul({}, {})")
-        terms = [self.value(arg) if scale == 1 else times.format(scale, self.value(arg)) for arg, scale in parts]
-        total, *rest = terms + [str(node.offset)] * bool(node.offset)
-        for position, term in enumerate(rest):
-            total = add.format(self.assign(total) if position and not fits else total, term)
-        return total
+        if fits:
+            terms = [(scale, f"{abs(scale)} * " * (abs(scale) != 1) + self.value(arg)) for arg, scale in parts]
+            terms += [(node.offset, str(abs(node.offset)))] * bool(node.offset)
+            terms.sort(key=lambda term: term[0] < 0)
+            return " ".join(f"{'-' if sign < 0 else '+'} {term}" for sign, term in terms).removeprefix("+ ")
+        products = [
+            self.value(arg) if scale == 1 else f"wrapping_mul({scale}, {self.value(arg)})" for arg, scale in parts
+        ]
+        first, *rest = products + [str(node.offset)] * bool(node.offset)
+        return reduce(lambda total, term: f"wrapping_add({self.assign(total)}, {term})", rest, first)
 
     def select(self, node: Select) -> str:
         """Without a branch, unless a side reads an array or may fail."""

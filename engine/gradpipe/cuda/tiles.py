@@ -79,8 +79,11 @@ def as_contraction(statement: For, context: Context) -> Contraction | None:
     return Contraction(accesses, store, op, left, right, batch, rows, columns, summed)
 
 
-def tiled(found: Contraction, context: Context) -> Block:
-    """A block computes one tile at a time. With too few tiles to fill the device, the sum is cut into parts."""
+def tiled(found: Contraction, context: Context, is_fresh: bool) -> Block:
+    """A block computes one tile at a time. With too few tiles to fill the device, the sum is cut into parts.
+
+    A tensor that `is_fresh` has not been filled with zeros.
+    """
     geometry, tensor = context.geometry, found.store.tensor
     side = isqrt(geometry.block)
     edge, depth = side * geometry.tile, geometry.depth
@@ -121,10 +124,8 @@ def tiled(found: Contraction, context: Context) -> Block:
 
     left, load_left = staged(found.left, found.rows, top, rows)
     right, load_right = staged(found.right, found.columns, margin, columns)
-    cells = {
-        (THREAD // side + side * i, THREAD % side + side * j): scalar_like(tensor)
-        for i, j in product(range(geometry.tile), repeat=2)
-    }
+    down, across = ([own + side * k for k in range(geometry.tile)] for own in (THREAD // side, THREAD % side))
+    cells = {cell: scalar_like(tensor) for cell in product(down, across)}
     term = build.loop_var("term", 0, depth)
     products = tuple(
         Store(total, (), build.apply(found.op, left[term, row], right[term, column]), "add")
@@ -134,24 +135,44 @@ def tiled(found: Contraction, context: Context) -> Block:
 
     partial = replace(tensor, shape=(parts, batch, rows, columns))
 
+    # Positions are worked out once for each row and each column, not for each cell.
+    naming: list[Statement] = []
+
+    def located(position: Expr, box: list[For]) -> tuple[Expr, dict[Var, Expr]]:
+        values = {} if is_cut else unflatten(position, box)
+        return position, {var: named(var.name, value, naming) for var, value in values.items()}
+
+    _, in_batch = located(item, found.batch)
+    places_down = {row: located(top + row, found.rows) for row in down}
+    places_across = {column: located(margin + column, found.columns) for column in across}
+
     def result(row: Expr, column: Expr, total: Tensor) -> Statement:
-        at = unflatten(item, found.batch) | unflatten(row, found.rows) | unflatten(column, found.columns)
-        direct = Store(tensor, tuple(map(replacing(at), found.store.index)), total[()], "add")
-        store = Store(partial, (part, item, row, column), total[()]) if is_cut else direct
-        return If((row < rows) & (column < columns) & (terms > 0), (store,))
+        (row, in_row), (column, in_column) = places_down[row], places_across[column]
+        inside = (row < rows) & (column < columns)
+        if is_cut:
+            return If(inside, (Store(partial, (part, item, row, column), total[()]),))
+        index = tuple(map(replacing(in_batch | in_row | in_column), found.store.index))
+        if is_fresh:
+            return If(inside, (Store(tensor, index, total[()]),))
+        return If(inside & (terms > 0), (Store(tensor, index, total[()], "add"),))
 
     body = (
         *(start_of(total, "add") for total in cells.values()),
         Strided(first, start, stop, step, step=build.const(depth)),
-        *(result(top + row, margin + column, total) for (row, column), total in cells.items()),
+        *naming,
+        *(result(row, column, total) for (row, column), total in cells.items()),
     )
     turns = Strided(tile, TEAM, tiles, body, tuple(cells.values()), step=teams)
     size, shared = build.const(geometry.block), frozenset([left, right])
     launch = Launch(TEAM, ZERO, teams, (turns,), threaded=True, size=size, shared=shared)
-    return (*setup, launch, *(each(added_up(found, partial, terms), context, may_split=False) if is_cut else ()))
+    return (
+        *setup,
+        launch,
+        *(each(added_up(found, partial, terms, is_fresh), context, may_split=False) if is_cut else ()),
+    )
 
 
-def added_up(found: Contraction, partial: Tensor, terms: Expr) -> Block:
+def added_up(found: Contraction, partial: Tensor, terms: Expr, is_fresh: bool) -> Block:
     """The parts, into the contraction's own tensor."""
 
     def flat(box: list[For]) -> Expr:
@@ -162,5 +183,7 @@ def added_up(found: Contraction, partial: Tensor, terms: Expr) -> Block:
 
     boxes = found.batch, found.rows, found.columns
     parts = build.select(terms > 0, partial.shape[0], 0)
-    last = summing(found.store.tensor, found.store.index, "add", parts, lambda part: partial[part, *map(flat, boxes)])
+    last = summing(
+        found.store.tensor, found.store.index, "add", parts, lambda part: partial[part, *map(flat, boxes)], is_fresh
+    )
     return wrap([replace(loop, locals=()) for box in boxes for loop in box], last)

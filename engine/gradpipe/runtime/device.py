@@ -49,13 +49,13 @@ class CudaTarget:
         buffers.other_pools.add(self.pool)
 
     def convert(self, value: Any, dtype: str, rank: int, field: str, name: str) -> Any:
-        """An array on the device is used where it lies, if it is dense and has the declared type."""
+        """An array on the device is used where it lies, if it is dense and has the declared type. Not so a scalar."""
         try:
             value = adopted(value, self.gpu)
         except (ValueError, TypeError, BufferError, RuntimeError) as error:
             detail = f"{field}/{name} can't be used on the GPU: {str(error)[:200]}"
             raise Error("invalid_request", detail, pointer_to(field, name)) from None
-        if isinstance(value, DeviceArray) and value.dtype == dtype and value.ndim == rank:
+        if isinstance(value, DeviceArray) and value.dtype == dtype and value.ndim == rank > 0:
             return value
         return binding.convert(value, dtype, rank, field, name)
 
