@@ -62,10 +62,15 @@ def tape() -> None:
 
 def simulate(steps: int) -> tuple[float, float, float]:
     compiled = gradpipe.compile(BURGERS, "cpu")
-    inputs = {"u0": np.sin(np.linspace(0, 2 * np.pi, CELLS, endpoint=False)), "steps": steps}
-    compiled.gradient(inputs | {"steps": 1})  # starts the threads
-    forward, gradient = seconds(partial(compiled.forward, inputs)), seconds(partial(compiled.gradient, inputs))
-    return forward, gradient, resident_megabytes("VmHWM")
+    u0 = np.sin(np.linspace(0, 2 * np.pi, CELLS, endpoint=False))
+    compiled.gradient({"u0": u0, "steps": 1})  # starts the threads
+    result = compiled.gradient({"u0": u0, "steps": steps})
+    peak = resident_megabytes("VmHWM")
+    below, above = (compiled.forward({"u0": u0 * (1 + change), "steps": steps}) for change in (-1e-5, 1e-5))
+    slope = (above.outputs["energy"] - below.outputs["energy"]) / 2e-5
+    if not np.isclose(result.gradients["u0"] @ u0, slope, rtol=1e-6):
+        raise SystemExit(f"The gradient of {steps} steps disagrees with a finite difference.")
+    return above.seconds, result.seconds, peak
 
 
 def growth() -> None:
