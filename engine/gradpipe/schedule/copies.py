@@ -56,5 +56,8 @@ class Copies:
         for tensor, copies in self.of.items():
             index, part = index_over(tensor.shape), build.loop_var("part", 0, copies.shape[0])
             step = Store(tensor, index, copies[part, *index], self.combines[tensor])
-            kind = For if index else Loop  # a scalar's few copies don't deserve a kernel
-            yield from nest(index, tensor.shape, kind(part, build.const(0), copies.shape[0], (step,)))
+            if index:  # rows outermost, for threads; a row's elements innermost, for vectors
+                each = For(part, build.const(0), copies.shape[0], nest(index[1:], tensor.shape[1:], step))
+                yield from nest(index[:1], tensor.shape[:1], each)
+            else:  # a scalar's few copies don't deserve a kernel
+                yield Loop(part, build.const(0), copies.shape[0], (step,))

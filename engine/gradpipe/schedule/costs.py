@@ -7,16 +7,16 @@ from math import ceil, prod
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, own_cost
-from gradpipe.ir.dtypes import FLOAT64
+from gradpipe.ir.dtypes import FLOAT64, FLOATS
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import Index, locals_in
 from gradpipe.ir.statements import Block, For, Loop, Store
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.setting import Setting, is_read_from_data
 
 # In multiplications, of which a core starts two a cycle.
 BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE = 0.6, 1.4, 2, 3
-GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM = 1.5, 4, 14
+GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
 LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT = 8, 4, 3, 2.5
 
 
@@ -78,13 +78,16 @@ class Costs:
         self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
         self.written = union(statement.writes for statement in box.body)
         self.work: defaultdict[Place, float] = defaultdict(float)
+        self.indexing: defaultdict[Place, float] = defaultdict(float)
+        self.steps = 0.0  # of inner loops, in one iteration
         self.traffic: list[Traffic] = []
         self.ragged: set[Var] = set()  # inner variables that start at a different value in each iteration
+        self.uneven = {loop.var for loop in box.loops if is_read_from_data(loop)}  # these end in mid-vector
         self.is_wide = False
         self.seen: set[Expr] = set()
         self.visit(box.body, ())
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
-        self.size = sum(self.work.values()) + len(self.traffic)
+        self.size = sum(self.work.values()) + sum(self.indexing.values()) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}
 
     def visit(self, block: Block, inner: tuple[For | Loop, ...]) -> None:
@@ -106,7 +109,8 @@ class Costs:
                 if isinstance(node, Load) and node.args:
                     self.traffic.append(Traffic(node.tensor, node.args, place(node.free, node.tensors)))
                 elif not isinstance(node, Affine | Load):
-                    self.work[place(node.free, node.tensors)] += own_cost(node)
+                    is_float = any(part.dtype in FLOATS for part in (node, *node.args))
+                    (self.work if is_float else self.indexing)[place(node.free, node.tensors)] += own_cost(node)
             if isinstance(statement, Store):
                 address = union(part.free for part in statement.index), union(part.tensors for part in statement.index)
                 self.is_wide |= statement.value.dtype == FLOAT64 and bool(statement.value.tensors)
@@ -116,6 +120,8 @@ class Costs:
             elif isinstance(statement, For | Loop):
                 if statement.start.tensors & self.locals or statement.start.free & {*self.box.vars, *self.ragged}:
                     self.ragged.add(statement.var)
+                further = self.setting.ranges((*inner, statement), self.trips)
+                self.steps += prod(further[loop.var] for loop in (*inner, statement))
                 self.visit(statement.body, (*inner, statement))
             else:
                 self.visit(statement.children(), inner)
@@ -152,6 +158,7 @@ class Costs:
             if var is plan.vector:
                 whole, rest = divmod(trips, self.lanes * (vectors := max(plan.vectors, 1)))
                 trips = whole * (vectors if var in place.variables else 1) + ceil(rest / self.lanes)
+                trips += 0.5 * (var in self.uneven)
             elif var is plan.jammed and var not in place.variables:
                 trips = sum(divmod(trips, plan.copies))
             total *= trips
@@ -193,6 +200,10 @@ class Costs:
             VECTOR_LOAD * self.runs(plan, t.place) if t.tensor in transposed else self.access(t, plan)
             for t in self.traffic
         )
+        busy += sum(
+            weight * self.runs(plan, place) * (1 if plan.vector in place.variables else SCALAR_INTEGER)
+            for place, weight in self.indexing.items()
+        )
         busy += LOOP_ENTRY * self.runs(plan, Place(frozenset()), len(plan.order) - 1)
         if plan.vector is not None and not plan.vectors:
             busy += MASKING * self.runs(plan, Place(frozenset([plan.vector])))
@@ -200,5 +211,5 @@ class Costs:
         last = plan.order[-1]
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
         iterations = self.runs(plan, Place(frozenset()), len(plan.order))
-        waiting = iterations * (2 * self.size if is_sequential else LATENCY if waits else 1)
+        waiting = iterations * (2 * self.size if is_sequential else LATENCY * (waits + 1.5 * self.steps) or 1)
         return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -19,6 +19,7 @@ from gradpipe.ir.statements import (
     Statement,
     Store,
     copy,
+    guarded,
     index_over,
     nest,
     reads,
@@ -141,7 +142,7 @@ class Elementwise:
         )
         loops = [
             (replace(loop, stop=sure, condition=None, count=None), tuple(s for s in quiet if not s.writes & notices)),
-            (replace(loop, start=sure, count=took), quiet),
+            (replace(loop, start=sure, count=took), tuple(s for part in quiet for s in when_due(part, notices))),
         ]
         search = self.for_each(shape, loops, Store(found, (), sure + took[()], "max"), keep=False)
         rounds = Loop(
@@ -187,6 +188,15 @@ def voting_flag(loop: Loop) -> Tensor | None:
 def is_notice(statement: Statement, loop: Loop) -> bool:
     is_outer = isinstance(statement, Store) and statement.tensor in loop.writes - reads(loop.body)
     return is_outer and isinstance(statement, Store) and statement.combine == "max" and statement.tensor.dtype == INT
+
+
+def when_due(statement: Statement, notices: set[Tensor]) -> Block:
+    """notice max= int64(vote and k == 99)  ->  the same under `if k == 99`, which other steps skip."""
+    match statement:
+        case Store(flag, _, Apply("cast", (raised,))) if flag in notices and raised.dtype == BOOL:
+            due = (part for part in build.conjuncts(raised) if not part.tensors and not part.may_fault)
+            return guarded(build.all_of(due), statement)
+    return (statement,)
 
 
 def is_small(shape: Sequence[Expr]) -> bool:

@@ -73,7 +73,7 @@ class Host:
         groups = cluster(block, lambda s: by_rows(s, setting), join if setting.allows("fuse_rows") else lambda *_: None)
         uses = Uses(block)
         for group in groups:
-            if not group.summary or not (is_last or group.summary.shared):
+            if not group.summary or not (is_last or any(tensor.shape for tensor in group.summary.shared)):
                 yield from group.statements
                 continue
             positions = {t: {*uses.readers[t], *uses.writers[t]} for t in private.intersection(group.summary.uses)}
