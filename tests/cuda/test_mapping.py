@@ -168,4 +168,4 @@ def test_no_name_reaches_the_source():
 def test_explain_shows_each_launch():
     kernels = compiled(REGULAR["product"].pipeline, strict()).explain().kernels
     assert kernels and all(kernel.code.startswith("for team in") for kernel in kernels)
-    assert any("y" in kernel.stages and "tile[" in kernel.code for kernel in kernels)
+    assert any("y" in kernel.stages and "for tile in" in kernel.code for kernel in kernels)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
+from cuda.bindings import driver, nvjitlink
 from numba.cuda.cudadrv import nvrtc, nvvm
 from numpy.typing import NDArray
 
@@ -40,8 +40,8 @@ class Gpu:
     def __init__(self) -> None:
         try:
             self.open()
-        except (Error, MemoryError, nvvm.NvvmSupportError) as error:
-            raise UnavailableError(str(error) or "The GPU is out of memory.") from error
+        except (Error, MemoryError, OSError, RuntimeError, nvvm.NvvmSupportError) as error:
+            raise UnavailableError(str(error).partition("\n")[0] or "The GPU is out of memory.") from error
 
     def open(self) -> None:
         checked(driver.cuInit(0))
@@ -57,7 +57,9 @@ class Gpu:
         self.capability = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
         if self.capability not in nvrtc.get_supported_ccs():
             raise UnavailableError(f"CUDA 13.0 can't compile for the {self.name}.")
-        compilers = f"NVVM {nvvm.NVVM().get_version()}, numba-cuda {version('numba-cuda')}"
+        compilers = (
+            f"NVVM {nvvm.NVVM().get_ir_version()}, linker {nvjitlink.version()}, numba-cuda {version('numba-cuda')}"
+        )
         self.identity = f"compute capability {self.capability}, {compilers}"
         threads = attribute("MULTIPROCESSOR_COUNT") * attribute("MAX_THREADS_PER_MULTIPROCESSOR")
         self.blocks = min(threads // self.geometry.block, BLOCKS.bounds[1])

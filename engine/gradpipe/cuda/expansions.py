@@ -10,7 +10,7 @@ from math import factorial, inf, nan, pi, sqrt
 
 from gradpipe.ir import build, philox
 from gradpipe.ir.build import apply, cast, const, equal, select
-from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT, RANGES
+from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT, RANGES, convert
 from gradpipe.ir.expr import Apply, Const, Expr, intern
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -76,9 +76,9 @@ def digamma(x: Expr) -> Expr:
     shift, terms = SHIFT_AND_TERMS[x.dtype]
     tail = [BERNOULLI[j] / (2 * j + 2) for j in range(terms)]
     root, root_error = DIGAMMA_ROOT
-    rounded = const(root, x.dtype)
+    rounded = convert(root, x.dtype)
     y = select(x < 0, 1 - x, x)
-    gap = (y - rounded) - ((root - rounded.value) + root_error)
+    gap = (y - rounded) - ((root - rounded) + root_error)
     total = (gap / (y + shift)) * (0.5 / (root + shift)) + apply("log1p", gap * (1 / (root + shift)))
     for k in reversed(range(shift)):
         total = total + (gap / (y + k)) * (1 / (root + k))

@@ -68,7 +68,7 @@ def wrapping(function: Callable[[int, int], int]) -> Callable[[int, int], Any]:
 
 @cache
 def namespace() -> dict[str, Any]:
-    extra = {"fma": fma, "fmod": np.fmod, "normcdfinv": special("ndtri")}
+    extra: dict[str, Callable[..., Any]] = {"fma": fma, "fmod": np.fmod, "normcdfinv": special("ndtri")}
     functions = {name: operator.value for name, operator in OPERATORS.items()} | extra
     return {
         **{dtype: np.dtype(dtype).type for dtype in DTYPES if dtype != BOOL},

@@ -139,12 +139,12 @@ class Source:
 
         Not `product - other`: logsumexp subtracts the largest term from itself, and needs exactly 0.
         """
-        match node.op, *node.args:
-            case "chain", x, y:
+        match node:
+            case Apply("chain", (x, y)):
                 return self.mended(primitive("mul", x, y), node, build.const(0, node.dtype))
-            case ("add", other, Apply("mul" | "chain") as product) | ("add", Apply("mul" | "chain") as product, other):
+            case Apply("add", (other, Apply("mul" | "chain") as product) | (Apply("mul" | "chain") as product, other)):
                 return self.mended(primitive("fma", *product.args, other), product, other)
-            case "sub", other, Apply("mul" | "chain", (x, y)) as product:
+            case Apply("sub", (other, Apply("mul" | "chain", (x, y)) as product)):
                 return self.mended(primitive("fma", -x, y, other), product, other)
         return None
 
