@@ -1,11 +1,11 @@
 """What fitting and checking need of a compiled pipeline. They can't import the runtime, which imports them."""
 
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from gradpipe.errors import Error, pointer_to
 from gradpipe.language.models import Pipeline
+from gradpipe.names import declared
 from gradpipe.results import Arrays, Result, TensorSpec
 from gradpipe.settings import EngineSettings
 
@@ -44,11 +44,3 @@ def varied_inputs(compiled: Compiled, wrt: Sequence[str] | None, batch: Collecti
     if not names:
         raise Error("invalid_request", "there is nothing to vary: name at least one float input in wrt", "/wrt")
     return list(dict.fromkeys(names))
-
-
-def declared(name: str, choices: Collection[str], kind: str, pointer: str) -> str:
-    """The choice that is the same identifier as `name`."""
-    for choice in choices:
-        if unicodedata.normalize("NFKC", choice) == unicodedata.normalize("NFKC", name):
-            return choice
-    raise Error("invalid_request", f"{name[:80]!r} is not {kind}: choose from {list(choices)[:20]}", pointer)

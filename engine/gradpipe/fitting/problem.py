@@ -13,7 +13,8 @@ from gradpipe.fitting.objectives import Loss, Matrix, Objective, Residuals, Vect
 from gradpipe.fitting.solvers import solve
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Bounds, Unknowns
-from gradpipe.protocols import Compiled, declared, varied_inputs
+from gradpipe.names import declared
+from gradpipe.protocols import Compiled, varied_inputs
 from gradpipe.results import Arrays
 
 # What a method holds at once: float64 vectors as long as the point, and copies of the Jacobian and covariance.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradpipe.errors import Error, pointer_to
 from gradpipe.fitting.objectives import Box, Vector
-from gradpipe.protocols import declared
+from gradpipe.names import declared
 from gradpipe.results import Arrays
 
 Bounds = Mapping[str, Mapping[str, Any]]

@@ -96,7 +96,7 @@ class Printer:
         self.shared = dict(outer)
         for statement in block:
             roots = statement.expressions() if isinstance(statement, Store | If | Check) else ()
-            uses = Counter(arg for node in nodes(*roots) for arg in node.args)
+            uses = Counter([*roots, *(arg for node in nodes(*roots) for arg in node.args)])
             for node in nodes(*roots):
                 if uses[node] > 1 and node not in self.shared and len(text := self.expr(node)) > 32:
                     self.shared[node] = self.name(Var("t"))

@@ -1,7 +1,5 @@
 """The caller's values as arrays of the declared types."""
 
-from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -9,8 +7,6 @@ from numpy.typing import NDArray
 
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import RANGES
-
-SHOWN_NAMES, SHOWN_CHARACTERS = 20, 80
 
 
 def convert(value: Any, dtype: str, rank: int, field: str, name: str) -> NDArray[Any]:
@@ -46,27 +42,3 @@ def retyped(array: NDArray[Any], dtype: str, field: str, name: str) -> NDArray[A
             raise Error("invalid_request", detail, pointer)
     with np.errstate(over="ignore"):
         return array.astype(dtype, order="C")
-
-
-def check_names(given: Iterable[str], known: Collection[str], field: str, what: str) -> None:
-    """`given` is the request's `field`: the keys of a map, or a list."""
-    for position, name in enumerate(given):
-        if name not in known:
-            shown = str(name)[:SHOWN_CHARACTERS]
-            close = get_close_matches(shown, list(known), 1)
-            hint = (
-                f"Did you mean {close[0]}?"
-                if close
-                else f"There are: {', '.join(list(known)[:SHOWN_NAMES]) or 'none'}."
-            )
-            pointer = pointer_to(field, shown if isinstance(given, Mapping) else position)
-            raise Error("invalid_request", f"{field} names {shown!r}, which is not {what}. {hint}", pointer)
-
-
-def chosen(names: Iterable[str], known: Collection[str], field: str, what: str) -> tuple[str, ...]:
-    """The names in the pipeline's order, so that one compiled variant serves however they are listed."""
-    if isinstance(names, str):
-        raise Error("invalid_request", f"{field} must be a list of names, such as [{names!r}].", pointer_to(field))
-    names = names if isinstance(names, Mapping) else list(names)
-    check_names(names, known, field, what)
-    return tuple(name for name in known if name in names)

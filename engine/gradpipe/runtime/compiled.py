@@ -11,9 +11,9 @@ import numpy as np
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline, read_pipeline
+from gradpipe.names import by_declared_name, chosen
 from gradpipe.results import Arrays, Explanation, Result
 from gradpipe.runtime import matrices, nonfinite, per_output
-from gradpipe.runtime.binding import check_names, chosen
 from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.explain import explain
 from gradpipe.runtime.targets import resolve_target
@@ -69,7 +69,8 @@ class CompiledPipeline:
 
     def bind(self, inputs: Values, batch: Iterable[str] = ()) -> Arrays:
         """The inputs as arrays of their declared types, with the defaults filled in."""
-        check_names(inputs, self._inputs, "inputs", "an input")
+        if not inputs.keys() <= self._inputs.keys():
+            inputs = by_declared_name(inputs, self._inputs, "inputs", "an input")
         arrays = {}
         for name, entry in self._inputs.items():
             value = inputs.get(name, entry.default)
@@ -133,7 +134,7 @@ class CompiledPipeline:
             return value
         matrices.refuse_if_too_large("Jacobian", rows, columns, self.settings.max_memory_bytes)
         if matrices.total_size(columns) <= matrices.total_size(rows):
-            swept = self._run(Variant(tangents=names, directions=True), arrays, *matrices.basis(columns))
+            swept = self._sweep_columns(arrays, columns)
             return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents))
         swept = self._run(Variant(names, tuple(rows), directions=True), arrays, *matrices.basis(rows))
         return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients))
@@ -196,12 +197,11 @@ class CompiledPipeline:
         return chosen(wrt, self._float_inputs, "wrt", "a float input") if wrt else tuple(self.wrt)
 
     def _tangents(self, tangents: Values | None) -> Arrays:
-        tangents = tangents or {}
-        specs = [self._float_inputs[name] for name in chosen(tangents, self._float_inputs, "tangents", "a float input")]
-        return {
-            spec.name: self._convert(tangents[spec.name], spec.dtype, len(spec.shape), "tangents", spec.name)
-            for spec in specs
-        }
+        arrays = {}
+        for name, value in by_declared_name(tangents or {}, self._float_inputs, "tangents", "a float input").items():
+            spec = self._float_inputs[name]
+            arrays[name] = self._convert(value, spec.dtype, len(spec.shape), "tangents", name)
+        return arrays
 
     def _cotangents(self, cotangents: Values | None, is_batched: bool) -> Arrays | None:
         if not cotangents:
@@ -209,15 +209,24 @@ class CompiledPipeline:
                 detail = f"The first output, {self.outputs[0].name}, is not a float scalar, so cotangents are needed."
                 raise Error("invalid_request", detail, "/cotangents")
             return None
-        keys = {str(key).removeprefix(per_output.COTANGENT_PREFIX): key for key in cotangents}
-        if len(keys) < len(cotangents):
-            raise Error("invalid_request", "cotangents names one output in two ways. Keep one.", "/cotangents")
+        named = by_declared_name(cotangents, self._outputs, "cotangents", "an output", per_output.COTANGENT_PREFIX)
         seeds = {}
-        for name in chosen(keys, self._outputs, "cotangents", "an output"):
-            spec, key = self._outputs[name], keys[name]
+        for name, value in named.items():
+            spec = self._outputs[name]
             dtype = per_output.cotangent_dtype(spec)
-            seeds[name] = self._convert(cotangents[key], dtype, len(spec.shape) + is_batched, "cotangents", key)
+            seeds[name] = self._convert(value, dtype, len(spec.shape) + is_batched, "cotangents", name)
         return seeds
+
+    def _sweep_columns(self, arrays: Arrays, columns: Arrays) -> Result:
+        """One batch, unless an output's shape is only known once a loop has run."""
+        program, basis = self._compiler.model.program, matrices.basis(columns)
+        inputs = {parameter.tensor for parameter in program.parameters}
+        if all(extent.tensors <= inputs for output in program.outputs for extent in output.shape):
+            return self._run(Variant(tangents=tuple(columns), directions=True), arrays, *basis)
+        along = [[part[k, ...] for part in basis] for k in range(len(basis[0]))] or [list(columns.values())]
+        runs = [self._run(Variant(tangents=tuple(columns)), arrays, *direction) for direction in along]
+        stacked = {name: np.stack([run.tangents[name] for run in runs]) for name in self._float_outputs}
+        return joined(*runs, tangents=stacked)
 
     def _reverse(
         self,
@@ -233,14 +242,15 @@ class CompiledPipeline:
 
     def _run(self, variant: Variant, inputs: Arrays, *seeds: Any) -> Result:
         """A derivative that comes out NaN is computed again with care for 0 times inf, and from then on."""
-        runner = self._compiler.runner(self._careful.get(variant, variant) if self._careful else variant)
+        running = self._careful.get(variant, variant) if self._careful else variant
+        runner = self._compiler.runner(running)
         arguments = [*inputs.values(), *seeds]
         start = perf_counter()
         values, warnings = runner(arguments)
         result = self._result(variant, values, warnings, perf_counter() - start)
         if nonfinite.NOT_FINITE in warnings:
             derivatives = labelled(replace(result, outputs={}))
-            if variant not in self._careful and nonfinite.first_bad(derivatives, "NaN"):
+            if not running.careful and nonfinite.first_bad(derivatives, "NaN"):
                 self._careful[variant] = replace(variant, careful=True)
                 return self._run(variant, inputs, *seeds)
             warnings[-1] = self._trace(variant, inputs, arguments, labelled(result))

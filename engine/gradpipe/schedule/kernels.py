@@ -70,7 +70,9 @@ class Host:
 
     def kernels(self, block: Block, private: frozenset[Tensor], is_last: bool) -> Iterator[Statement]:
         setting = self.setting
-        groups = cluster(block, lambda s: by_rows(s, setting), join if setting.allows("fuse_rows") else lambda *_: None)
+        groups = cluster(
+            block, lambda s: by_rows(s, setting, private), join if setting.allows("fuse_rows") else lambda *_: None
+        )
         uses = Uses(block)
         for group in groups:
             if not group.summary or not (is_last or any(tensor.shape for tensor in group.summary.shared)):

@@ -1,6 +1,6 @@
 """Finding the nests that can run together, a block of rows at a time, and on separate threads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis import Nest, wrap
@@ -44,8 +44,11 @@ class Rows:
         return self.nests[0].stop
 
 
-def by_rows(statement: Statement, setting: Setting) -> Rows | None:
-    """The nest with its best loop for threads outermost: the first, unless that is short or costs large copies."""
+def by_rows(statement: Statement, setting: Setting, temporaries: Set[Tensor] = frozenset()) -> Rows | None:
+    """The nest with its best loop for threads outermost: the first, unless that is short or costs large copies.
+
+    Copies are worth it if they let larger `temporaries` shrink to a block of rows.
+    """
     if not isinstance(statement, For) or any(isinstance(s, For) and s.threaded for s in walk([statement])):
         return None
     box, found = Nest.of(statement), accesses([statement])
@@ -54,7 +57,9 @@ def by_rows(statement: Statement, setting: Setting) -> Rows | None:
         if (loop.start.free | loop.stop.free).isdisjoint(box.vars) and (rows := with_outermost(box, loop, found)):
             trips, cores = setting.trips(loop), setting.machine.cores
             is_short = trips < cores * (64 if loop is box.loops[-1] and len(box.loops) > 1 else 1)
-            is_costly = not is_cheap_to_copy(rows.shared, setting)
+            copied = cores * sum(map(setting.bytes, rows.shared))
+            shrinking = [t for t in statement.reads & temporaries if loop is box.loops[0] and rows.uses[t].axes]
+            is_costly = not is_cheap_to_copy(rows.shared, setting) and copied > sum(map(setting.most_bytes, shrinking))
             # Splitting so short a sum leaves as much to merge, and splitting a merge would never end.
             is_futile = bool(rows.shared) and trips <= cores
             options.append(((is_futile, is_short, is_costly, -trips * is_short), rows))
@@ -67,7 +72,7 @@ def is_cheap_to_copy(tensors: Iterable[Tensor], setting: Setting) -> bool:
 
 def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> Rows | None:
     (whole,) = box.block()
-    is_sure = loop is box.loops[0] or not any(other.start.may_fault or other.stop.may_fault for other in box.loops)
+    is_sure = box.allows([loop.var, *(var for var in box.vars if var is not loop.var)])
     shared = set()
     for tensor in whole.writes:
         verdict = role(loop.var, (whole,), whole.writes - {tensor})
@@ -94,6 +99,6 @@ def join(first: Rows, second: Rows) -> Rows | None:
     uses, shared = first.uses | second.uses, first.shared | second.shared
     for tensor in first.uses.keys() & second.uses.keys():
         use = uses[tensor] = first.uses[tensor] & second.uses[tensor]
-        if use.is_written and not use.axes and not (use.combine and tensor in first.shared & second.shared):
+        if use.is_written and not use.axes and not (use.combine and tensor in shared):
             return None
     return Rows(first.nests + second.nests, uses, shared)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BYTES, INT
@@ -67,6 +67,11 @@ class Setting:
 
     def bytes(self, tensor: Tensor) -> float:
         return BYTES[tensor.dtype] * self.elements(tensor.shape)
+
+    def most_bytes(self, tensor: Tensor) -> float:
+        """A matrix of whose sizes nothing is known may be as large as any."""
+        unknown = [extent for extent in tensor.shape if any(size.name not in self.estimates for size in extent.free)]
+        return inf if len(unknown) > 1 else self.bytes(tensor)
 
 
 def is_read_from_data(loop: For | Loop) -> bool:

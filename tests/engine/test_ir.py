@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from programs import compiler
+
+from gradpipe.ir import build
+from gradpipe.ir.expr import Tensor, Var
+from gradpipe.ir.facts import Facts
+from gradpipe.ir.interpreter import Machine, interpret
+from gradpipe.ir.printer import show, show_expr
+from gradpipe.ir.statements import Parameter, Program, Store, nest
+from gradpipe.ir.verifier import MalformedError, verify
+from gradpipe.runtime.variants import Variant
+from gradpipe.schedule.passes import readable
+
+N = Var("N")
+X, Y = Tensor("x", "float32", (N,)), Tensor("y", "float32", (N,))
+K = build.loop_var("k", 0, N)
+
+
+def test_equal_expressions_are_one_object():
+    assert X[K + 1 - 1] * X[2 * K - K] is X[K] * X[K]
+    assert build.const(0.0, "float32") is not build.const(-0.0, "float32")
+
+
+def test_a_product_with_zero_is_kept_unless_it_is_the_chain_rules():
+    assert show_expr(0 * X[K]) == "0 * x[k]"
+    assert show_expr(build.apply("chain", 0, X[K])) == "0"
+
+
+@pytest.mark.parametrize(
+    ("stop", "index", "proved"),
+    [
+        (N - 1, lambda i: i + 1, True),
+        (N, lambda i: i + 1, False),
+        (N, lambda i: N - 1 - i, True),
+        (N // 2, lambda i: 2 * i + 1, True),
+        (N // 2, lambda i: 2 * i + 2, False),
+        (3 * N, lambda i: i // 3, True),
+        (N, lambda i: build.minimum(i + 1, N - 1), True),
+        (N, lambda i: (i + 5) % N, True),
+        (N, lambda i: 2**62 * i - 2**62 * N + N, False),
+    ],
+)
+def test_bounds_that_the_prover_decides(stop, index, proved):
+    i = build.loop_var("i", 0, stop)
+    assert Facts().inside(i, build.const(0), stop).holds(build.within(index(i), 0, N)) == proved
+
+
+J = build.loop_var("j", -3, K)
+INTEGERS = st.recursive(
+    st.sampled_from([N, K, J]) | st.integers(-3, 3).map(build.const),
+    lambda inner: st.builds(
+        build.apply, st.sampled_from(["add", "sub", "mul", "min", "max", "floordiv", "mod"]), inner, inner
+    ),
+    max_leaves=6,
+)
+
+
+@given(INTEGERS, st.sampled_from(["lt", "le", "eq", "ne"]), INTEGERS, INTEGERS)
+def test_simplifying_keeps_the_value_wherever_the_facts_hold(left, test, right, assumed):
+    condition, premise = build.apply(test, left, right), assumed >= 0
+    facts = Facts().inside(K, build.const(0), N).inside(J, build.const(-3), K).assuming(premise)
+    simplified, machine = facts.simplify(condition), Machine()
+    for point in [{N: n, K: k, J: j} for n in range(5) for k in range(n) for j in range(-3, k)]:
+        machine.variables |= point
+        if machine.value(premise, {}):
+            assert machine.value(simplified, {}) == machine.value(condition, {})
+
+
+@pytest.mark.parametrize(
+    ("body", "rule"),
+    [
+        ((Store(Y, (K,), X[K]),), "unbound"),
+        (nest([K], [N], Store(Y, (K,), K)), "changes type"),
+        (nest([K], [N], Store(Y, (K, K), X[K])), "wrong rank"),
+        (nest([K], [N], Store(X, (K,), X[K]), Store(Y, (K,), X[K])), "input is written"),
+        (nest([K], [N], Store(Y, (K,), Tensor("z", "float32")[()])), "never written"),
+        (nest([K, K], [N, N], Store(Y, (K,), X[K])), "bound twice"),
+    ],
+)
+def test_the_verifier_names_the_rule_that_is_broken(body, rule):
+    with pytest.raises(MalformedError, match=rule):
+        verify(Program((Parameter(X, (N,)),), body, (Y,)))
+
+
+def test_the_interpreter_refuses_a_read_that_nothing_checked():
+    program = Program((Parameter(X, (N,)),), nest([K], [N], Store(Y, (K,), X[K + 1])), (Y,))
+    with pytest.raises(MalformedError, match="out of bounds"):
+        interpret(program, [np.zeros(3, "float32")])
+
+
+def test_the_adjoint_of_a_gather_reads_like_the_maths():
+    built = compiler(
+        {"x": ["N"], "at": {"dtype": "int64", "shape": ["M"]}}, {"y": "sum(sin(x[at[i]]) for i in range(M))"}
+    )
+    assert show(readable(built.derived(Variant(("x",))), built.setting)).splitlines()[4:] == [
+        "total = 0",
+        "for i in range(M):",
+        "    total += sin(x[require(0 <= at[i] and at[i] < N, at[i])])",
+        "y = total",
+        "for i_2 in range(N):",
+        "    d_x[i_2] = 0",
+        "for i in range(M):",
+        "    t = require(0 <= at[i] and at[i] < N, at[i])",
+        "    d_x[t] += cos(x[t])",
+    ]
