@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradpipe.errors import Error
 from gradpipe.ir import build
 from gradpipe.ir.expr import Fault, Tensor, Var, ordered
-from gradpipe.ir.rewrite import at_row, relocate
+from gradpipe.ir.rewrite import at_row, relocate, rename
 from gradpipe.ir.statements import Block, Check, For, Parameter, Program, Statement, Store, index_over, nest, writes
 
 
@@ -23,8 +23,11 @@ def batched(program: Program, pointers: Mapping[Tensor, str]) -> Program:
         detail = f"The shape of {ragged[0].stage} may differ between the items of a batch. Run them one at a time."
         raise Error("invalid_request", detail, "/batch")
 
+    # An input whose declared shape is checked against each item is laid out as it was given.
+    given = {p.tensor: p.extents for p in program.parameters if any(n.tensors & varying for n in p.tensor.shape)}
+
     def widened(tensor: Tensor) -> Tensor:
-        return replace(tensor, shape=(size, *tensor.shape))
+        return replace(tensor, shape=(size, *given.get(tensor, tensor.shape)))
 
     checks = []
     for tensor, length in list(lengths.items())[1:]:
@@ -42,6 +45,8 @@ def batched(program: Program, pointers: Mapping[Tensor, str]) -> Program:
         each,
         {old: at_row(new, item) for old, new in inputs.items() if old.shape},
     )
+    common = {tensor: replace(tensor, shape=shape) for tensor, shape in given.items() if tensor not in inputs}
+    each = rename(each, common)
     for old, new in outputs.items():
         index = index_over(old.shape)
         each += nest(index, old.shape, Store(new, (item, *index), old[index]))
@@ -50,7 +55,9 @@ def batched(program: Program, pointers: Mapping[Tensor, str]) -> Program:
     each = tuple(statement for statement in each if statement not in zeroing)
     owned = tuple(ordered(writes(each) - flags - set(outputs.values())))
     parameters = tuple(
-        Parameter(inputs[p.tensor], (lengths[p.tensor], *p.extents)) if p.tensor in inputs else p
+        Parameter(inputs[p.tensor], (lengths[p.tensor], *p.extents))
+        if p.tensor in inputs
+        else replace(p, tensor=common.get(p.tensor, p.tensor))
         for p in program.parameters
     )
     body: tuple[Statement, ...] = (*checks, *once, *zeroing, For(item, build.const(0), size, each, owned))

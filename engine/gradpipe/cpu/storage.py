@@ -38,7 +38,7 @@ def largest(f: Function, extent: Expr) -> ir.Value:
 
 
 def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
-    """Bind new memory. A slot whose tensor had the same shape and is done with is used again."""
+    """Bind new memory. A slot whose tensor had about this shape and is done with is used again."""
     b, copies = f.b, max(f.lanes, 1)
     count = build.product(build.maximum(extent, 0) for extent in tensor.shape)
     if slot is None and isinstance(count, Const) and all(0 <= n.bounds[1] < STACK_BYTES for n in tensor.shape):
@@ -82,7 +82,8 @@ def reserved(f: Function, tensor: Tensor, slot: int, lanes: int) -> ir.Value:
 
 
 def kind(tensor: Tensor) -> object:
-    return BYTES[tensor.dtype], tensor.shape
+    """Alike for tensors whose extents differ only by constants, as along a chain of stencils."""
+    return BYTES[tensor.dtype], tuple(frozenset(build.terms(extent)[0].items()) or extent for extent in tensor.shape)
 
 
 def take_slot(f: Function, tensor: Tensor) -> int:

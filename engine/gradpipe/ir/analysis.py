@@ -1,6 +1,6 @@
 """Questions that several passes ask of expressions and nests."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Apply, Expr, Require, Select, Var, nodes, union
@@ -64,8 +64,21 @@ class Nest:
         """No loop's range depends on another's variable."""
         return union(loop.start.free | loop.stop.free for loop in self.loops).isdisjoint(self.vars)
 
+    def allows(self, order: Sequence[Var]) -> bool:
+        """Whether the ranges can be evaluated in this order. A guarded one stays in the loops that may be empty."""
+        for depth, loop in enumerate(self.loops):
+            passed = [outer for outer in self.loops[:depth] if order.index(outer.var) > order.index(loop.var)]
+            if is_guarded(loop) and any(outer.stop.bounds[0] <= outer.start.bounds[1] for outer in passed):
+                return False
+        return True
+
     def block(self) -> Block:
         return wrap(self.loops, self.body)
+
+
+def is_guarded(loop: For) -> bool:
+    """Whether its range may fail, or read outside an array, where the loop wouldn't have been reached."""
+    return any(end.may_fault or any(tensor.shape for tensor in end.tensors) for end in loop.expressions())
 
 
 def wrap(loops: Iterable[For], body: Iterable[Statement]) -> Block:

@@ -12,6 +12,7 @@ from gradpipe.ir import expr as e
 from gradpipe.ir import operators
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, MAX_EXTENT, RANGES, Number, convert
 
+MOST_BRANCHING = 5  # no value whose selects nest this deeply is moved into one more
 OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}  # not (x < y) is y <= x, unless NaN is possible
 
 
@@ -117,6 +118,17 @@ def require(ok: e.Expr, value: e.Expr, fault: e.Fault, details: Iterable[e.Expr]
     return value if is_const(ok, True) else e.intern(e.Require, ok, value, fault, tuple(details))
 
 
+def after(checked: e.Expr, value: e.Expr) -> e.Expr:
+    """`value`, with whatever error the integer `checked` raises."""
+    return select(equal(checked, checked), value, value)
+
+
+def trip_count(start: e.Expr, stop: e.Expr) -> e.Expr:
+    """The length of `range(start, stop)`. Where that is empty, `stop - start` may wrap to any number."""
+    may_wrap = stop.bounds[0] - start.bounds[1] < RANGES[INT][0]
+    return maximum((maximum(stop, start) if may_wrap else stop) - start, 0)
+
+
 def equal(left: e.Operand, right: e.Operand) -> e.Expr:
     return apply("eq", left, right)
 
@@ -182,9 +194,9 @@ def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
             return x
         case "chain", e.Const(value), _ if np.isfinite(value) and value:
             return x * y
-        case "chain", e.Select(condition, e.Const(1), e.Const(0)), _:
+        case "chain", e.Select(condition, e.Const(1), e.Const(0)), _ if y.branching < MOST_BRANCHING:
             return select(condition, y, 0)
-        case "chain", _, e.Select(condition, e.Const(1), e.Const(0)):
+        case "chain", _, e.Select(condition, e.Const(1), e.Const(0)) if x.branching < MOST_BRANCHING:
             return select(condition, x, 0)
         case "neg", e.Apply("neg"), _:
             return x.args[0]

@@ -62,9 +62,12 @@ class Tensor:
 
 
 class Expr:
-    """`free` and `tensors` hold every variable and tensor below; `bounds` limits an integer's value."""
+    """`free` and `tensors` hold every variable and tensor below; `bounds` limits an integer's value.
 
-    __slots__ = ("__weakref__", "args", "bounds", "dtype", "free", "may_fault", "serial", "tensors")
+    `branching` is how deeply selects nest in it. Each level can double the code for what its sides share.
+    """
+
+    __slots__ = ("__weakref__", "args", "bounds", "branching", "dtype", "free", "may_fault", "serial", "tensors")
 
     def __init__(self, dtype: str, args: tuple["Expr", ...] = (), bounds: Bounds | None = None) -> None:
         self.dtype = dtype
@@ -73,6 +76,7 @@ class Expr:
         self.free: frozenset[Var] = union(arg.free for arg in args)
         self.tensors: frozenset[Tensor] = union(arg.tensors for arg in args)
         self.may_fault: bool = any(arg.may_fault for arg in args)
+        self.branching: int = max((arg.branching for arg in args), default=0)
         self.serial = next(_serials)
 
     def __repr__(self) -> str:
@@ -204,6 +208,7 @@ class Select(Expr):
         bounds = min(then.bounds[0], otherwise.bounds[0]), max(then.bounds[1], otherwise.bounds[1])
         super().__init__(then.dtype, (condition, then, otherwise), bounds)
         self.condition, self.then, self.otherwise = condition, then, otherwise
+        self.branching = max(condition.branching, then.branching + 1, otherwise.branching + 1)
 
 
 class Require(Expr):

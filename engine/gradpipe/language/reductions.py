@@ -124,7 +124,7 @@ def points_in(domain: Domain) -> Expr:
     inner = expressions(domain[1:])  # evaluated only when the outer loop runs
     if len(ranges) < len(domain) or any(part.may_fault or part.free & set(variables(domain)) for part in inner):
         return total(domain, build.const(1))
-    return build.product(build.maximum(clause.stop - clause.start, 0) for clause in ranges)
+    return build.product(build.trip_count(clause.start, clause.stop) for clause in ranges)
 
 
 def reduce(use: Use, domain: Domain, term: Value, position: Expr) -> Value:

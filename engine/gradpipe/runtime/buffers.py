@@ -11,6 +11,8 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from gradpipe.errors import Error
+
 ALIGNMENT = 64
 PAGE = 4096
 STAGGER = 9 * ALIGNMENT  # arrays that are walked together shouldn't compete for one cache set
@@ -68,7 +70,11 @@ class Workspace:
     def result(self, slot: int, dtype: str, shape: list[int]) -> NDArray[Any]:
         buffer = self.buffers[slot]
         assert buffer
-        array: NDArray[Any] = np.ndarray(shape, dtype, buffer.memory, buffer.offset)
+        try:
+            array: NDArray[Any] = np.ndarray(shape, dtype, buffer.memory, buffer.offset)
+        except ValueError:
+            detail = f"A result has the shape {shape}, which no array can have, even an empty one. Use smaller extents."
+            raise Error("too_large", detail) from None
         if array.nbytes < max(COPIED_BYTES, buffer.size // 2):
             return array.copy()
         self.put(slot, None)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest
+from gradpipe.ir.analysis import Nest, is_guarded
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import Index, replacing, substitute
 from gradpipe.ir.statements import For, Store, loads
@@ -22,8 +22,15 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
         trips = around.setting.ranges(box.loops, around.trips)
         if trips[inner.var] >= LONG_ENOUGH * around.setting.machine.vector_bytes // 4 or not walk_together(box):
             break
-        length = build.maximum(outer.stop - outer.start, 0) * build.maximum(inner.stop, 0)
+        length = build.trip_count(outer.start, outer.stop) * build.maximum(inner.stop, 0)
         flat = build.loop_var(inner.var.name, 0, length)
+        joined = {
+            (load.tensor, axis)
+            for load in loads(box.body)
+            for axis, part in enumerate(load.args)
+            if part.free & {outer.var, inner.var}
+        }
+        around = replace(around, joined=around.joined | joined)
         body = substitute(box.body, {outer.var: outer.start, inner.var: flat})
         box = Nest((*rest, replace(inner, var=flat, stop=length)), body)
         around = replace(around, trips={**around.trips, flat: trips[outer.var] * trips[inner.var]})
@@ -33,7 +40,8 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
 def walk_together(box: Nest) -> bool:
     outer, inner = box.loops[-2:]
     pair = {outer.var, inner.var}
-    if not build.is_const(inner.start, 0) or outer.var in inner.stop.free:
+    # Around ragged loops, a sum kept in a register is stored only if its subscripts are within their axes.
+    if not build.is_const(inner.start, 0) or not box.is_box or any(map(is_guarded, box.loops[1:])):
         return False
     written = [statement for statement in box.body if isinstance(statement, Store)]
     if any(store.tensor in store.reads and store.index for store in written):

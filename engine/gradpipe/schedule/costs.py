@@ -61,6 +61,7 @@ class Surroundings:
 
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
     `code_price` is what one more copy of a loop's body must save in one run of the nest.
+    `joined` axes are walked as one with a neighbour, so they can't be moved.
     """
 
     setting: Setting
@@ -68,13 +69,14 @@ class Surroundings:
     movable: frozenset[Tensor] = frozenset()
     share: float = 1
     code_price: float = 0
+    joined: frozenset[tuple[Tensor, int]] = frozenset()
 
 
 class Costs:
     def __init__(self, box: Nest, around: Surroundings) -> None:
         setting = around.setting
         self.box, self.setting, self.movable, self.share = box, setting, around.movable, around.share
-        self.trips = setting.ranges(box.loops, around.trips)
+        self.trips, self.joined = setting.ranges(box.loops, around.trips), around.joined
         self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
         self.written = union(statement.writes for statement in box.body)
         self.work: defaultdict[Place, float] = defaultdict(float)
@@ -172,7 +174,8 @@ class Costs:
         for traffic in self.traffic:
             if traffic.tensor in self.movable and self.stride(traffic, plan.vector) not in (0, 1):
                 axes = [axis for axis, part in enumerate(traffic.index) if plan.vector in part.free]
-                if len(axes) == 1 and plan.vector not in (traffic.index[axes[0]] - plan.vector).free:
+                is_movable = len(axes) == 1 and (traffic.tensor, axes[0]) not in self.joined
+                if is_movable and plan.vector not in (traffic.index[axes[0]] - plan.vector).free:
                     saving = self.access(traffic, plan) - VECTOR_LOAD * self.runs(plan, traffic.place)
                     savings[traffic.tensor, axes[0]] += saving
         return {tensor: axis for (tensor, axis), saving in savings.items() if saving > self.copying(tensor)}

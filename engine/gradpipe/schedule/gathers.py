@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, cost, wrap
+from gradpipe.ir.analysis import Nest, cost, is_guarded, wrap
 from gradpipe.ir.expr import Apply, Expr, Load, Var, nodes
 from gradpipe.ir.facts import Facts
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import Block, If, Program, Statement, Store
+from gradpipe.ir.statements import Block, If, Program, Statement, Store, guarded
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
@@ -22,12 +22,12 @@ def scatter_to_gather(program: Program, setting: Setting) -> Program:
     def transform(block: Block, scope: Scope) -> Iterator[Statement]:
         is_inner = scope.is_in_nest and len(block) == 1
         for statement in block:
-            yield from (statement,) if is_inner else gathered(statement, setting)
+            yield from (statement,) if is_inner else gathered(statement, scope, setting)
 
     return each_block(program, transform)
 
 
-def gathered(statement: Statement, setting: Setting) -> Block:
+def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     box = Nest.of(statement)
     conditions, body = [], box.body
     while len(body) == 1 and isinstance(body[0], If):
@@ -39,14 +39,21 @@ def gathered(statement: Statement, setting: Setting) -> Block:
         return (statement,)
     if cost(store.value, *conditions) <= CHEAP_BORDER and (parts := split_at_boundary(box, store)):
         *borders, interior = parts
-        return (*borders, *gathered(interior, setting))
+        return (*borders, *gathered(interior, scope, setting))
+
+    if any(map(is_guarded, box.loops[1:])):
+        return (statement,)
 
     loops = {loop.var: loop for loop in box.loops}
+    exists: list[Expr] = []  # the gather also stores where the scatter didn't, so a fixed subscript is tested
     values: dict[Var, Expr] = {}
     guards: list[Expr] = []
     index = list(store.index)
     for axis, (position, extent) in enumerate(zip(store.index, store.tensor.shape, strict=True)):
         if position.free.isdisjoint(box.vars):
+            if any(tensor.shape for tensor in position.tensors):
+                return (statement,)
+            exists.append(build.within(position, 0, extent))
             continue
         elsewhere = {var for other, part in enumerate(store.index) if other != axis for var in part.free}
         atoms, _ = build.terms(position)
@@ -71,9 +78,11 @@ def gathered(statement: Statement, setting: Setting) -> Block:
     inside = facts.simplify(build.all_of(guards))
     for condition in conditions:
         inside = build.select(inside, facts.assuming(inside).simplify(inverted(condition)), build.const(False, "bool"))
-    return wrap(
-        loops.values(), [Store(store.tensor, tuple(index), masked(inside, inverted(store.value), facts), "add")]
-    )
+    gather = Store(store.tensor, tuple(index), masked(inside, inverted(store.value), facts), "add")
+    around = Facts()
+    for outer in scope.loops:
+        around = around.inside(outer.var, outer.start, outer.stop)
+    return guarded(around.simplify(build.all_of(exists)), *wrap(loops.values(), [gather]))
 
 
 def masked(inside: Expr, value: Expr, facts: Facts) -> Expr:

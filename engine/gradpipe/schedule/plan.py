@@ -166,7 +166,7 @@ class Planner:
             for var in (loop.start.free | loop.stop.free).intersection(position):
                 if position[var] > position[loop.var] or var is plan.vector or var is plan.jammed:
                     return False
-        return sorted(self.sequential, key=position.__getitem__) == self.sequential
+        return self.box.allows(plan.order) and sorted(self.sequential, key=position.__getitem__) == self.sequential
 
     def build(self, plan: Plan, price: float, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
         used = {key: copies.setdefault(key, with_axis_last(*key)) for key in self.costs.transposed(plan).items()}
@@ -203,7 +203,7 @@ def new_locals(body: Block, original: Block) -> tuple[Tensor, ...]:
 
 def jam(loop: For, inner: Sequence[For], body: Block, copies: int, original: Block) -> Block:
     """for i: for k: S(i, k)  ->  for b: for k: S(2 * b, k); S(2 * b + 1, k), and the odd i after that."""
-    tiles = build.maximum(loop.stop - loop.start, 0) // copies
+    tiles = build.trip_count(loop.start, loop.stop) // copies
     tile = build.loop_var(loop.var.name, 0, tiles)
     innermost = replace(inner[-1] if inner else loop, var=loop.var, body=body)
     jammed = tuple(s for k in range(copies) for s in iteration(innermost, loop.start + tile * copies + k))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, cost
+from gradpipe.ir.analysis import Nest, certain, cost
 from gradpipe.ir.expr import Expr, Load, Tensor, Var, nodes
 from gradpipe.ir.rewrite import Index, bottom_up, map_expressions, rename, replacing
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, nest
@@ -51,7 +51,12 @@ class Pointwise:
         return Pointwise(store.tensor, index, value, store.combine)
 
     def at(self, index: Index) -> Expr:
-        return replacing(dict(zip(self.index, index, strict=True)))(self.value)
+        """The element. A subscript that the value doesn't need is still checked."""
+        value = replacing(dict(zip(self.index, index, strict=True)))(self.value)
+        for part in index:
+            if part.may_fault and part not in certain(value):
+                value = build.after(part, value)
+        return value
 
     def block(self) -> Block:
         return nest(self.index, self.tensor.shape, Store(self.tensor, self.index, self.value, self.combine))
@@ -176,6 +181,8 @@ def inlined(block: Block, definition: Pointwise) -> Block:
 
 
 def pays(definition: Pointwise, readers: list[Statement], setting: Setting) -> bool:
+    if definition.value.branching >= build.MOST_BRANCHING:
+        return False
     work = cost(definition.value)
     if work <= 1 or (work <= RECOMPUTED and definition.index and definition.value.free.isdisjoint(definition.index)):
         return True

@@ -38,8 +38,8 @@ def simplified(block: Block, facts: Facts) -> Block:
         condition = statement.condition if isinstance(statement, Loop) else None
         statement = with_expressions(statement, facts.simplify)
         match statement:
-            case Store(_, _, value, "add") if value.dtype in FLOATS and build.is_const(value, 0):
-                pass
+            case Store(_, index, value, "add") if value.dtype in FLOATS and build.is_const(value, 0):
+                result += [statement] if any(part.may_fault for part in index) else []
             case Check(ok):
                 if not build.is_const(ok, True):
                     result.append(statement)

@@ -37,7 +37,7 @@ class Kernel:
 
     def __init__(self, rows: Rows, private: Sequence[Tensor], lasting: Copies, around: Surroundings) -> None:
         self.rows, self.around, self.setting = rows, around, around.setting
-        self.length = build.maximum(rows.stop - rows.start, 0)
+        self.length = build.trip_count(rows.start, rows.stop)
         self.part = Var("part", (0, THREADS.bounds[1] - 1))
         self.setup: list[Statement] = []
         combines = {t: rows.uses[t].combine or "" for t in ordered(rows.shared) if t not in lasting.of}

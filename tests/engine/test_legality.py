@@ -1,0 +1,117 @@
+"""Pipelines that each sit just outside what one of the scheduler's passes may do."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradpipe
+from gradpipe.language.models import parse_pipeline
+from gradpipe.runtime.compiled import CompiledPipeline
+from gradpipe.runtime.compiler import Compiler
+from gradpipe.settings import EngineSettings
+
+FAR = 10**11  # a subscript that no process survives
+
+
+def tensor(name, shape="", dtype="float64", **fields):
+    return {"name": name, "shape": shape.split(), "dtype": dtype} | fields
+
+
+def stage(name, expr, index="", **fields):
+    return {"name": name, "expr": expr, "index": index.split()} | fields
+
+
+def compiled(inputs, *stages, **fields):
+    """Builds only the variants that are called."""
+    parsed = parse_pipeline({"inputs": inputs, "stages": list(stages), "outputs": ["y"]} | fields)
+    return CompiledPipeline(parsed, Compiler(parsed, "cpu", EngineSettings()))
+
+
+def random(*shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [stage("t", "2 * x[0]", "i", shape=["N"]), stage("y", "t[k[j]]", "j")],
+        [stage("t", "x[i]", "i c", shape=["N", 3]), stage("y", "t[0, k[j]]", "j")],
+        [stage("t", "x[c] if x[0] > 9 else 0", "c", shape=["N"]), stage("y", "t[k[j]]", "j")],
+        [{"kind": "scatter", "name": "y", "shape": ["N"], "over": ["j in range(M)"], "at": ["k[j]"], "expr": "0.0"}],
+    ],
+)
+def test_a_subscript_that_the_value_does_not_need_is_still_checked(stages):
+    pipeline = compiled([tensor("x", "N"), tensor("k", "M", "int64")], *stages)
+    with pytest.raises(gradpipe.Error, match="index 7") as caught:
+        pipeline.forward({"x": random(3), "k": [0, 7]})
+    assert caught.value.code == "out_of_bounds"
+
+
+def test_a_stencils_adjoint_leaves_a_row_outside_the_tensor_alone():
+    inputs = [tensor("x", "M N", boundary="zero"), tensor("k", dtype="int64")]
+    pipeline = compiled(inputs, stage("y", "sum(x[k, i + 1] for i in range(N))"))
+    assert_array_equal(pipeline.gradient({"x": random(2, 3), "k": FAR}).gradients["x"], np.zeros((2, 3)))
+    assert_array_equal(pipeline.gradient({"x": random(2, 3), "k": 1}).gradients["x"], [[0, 0, 0], [0, 1, 1]])
+
+
+def test_an_empty_stencils_adjoint_stores_nothing():
+    inputs = [tensor("x", "M N"), tensor("w", "L"), tensor("k", dtype="int64")]
+    pipeline = compiled(inputs, stage("y", "sum(x[k, i + 1] * w[i] for i in range(L))"))
+    assert_array_equal(pipeline.gradient({"x": random(2, 3), "w": [], "k": FAR}).gradients["x"], np.zeros((2, 3)))
+
+
+def test_axes_that_are_walked_as_one_are_not_transposed():
+    x, w = random(50, 3, 8), random(40)
+    inputs = [tensor("x", "N 3 K"), tensor("w", "B")]
+    pipeline = compiled(inputs, stage("y", "x[i, c, k] * w[b]", "b k i c"), estimates={"N": 50, "K": 8, "B": 400})
+    assert_allclose(pipeline.forward({"x": x, "w": w}).outputs["y"], np.einsum("ick,b->bkic", x, w))
+
+
+def test_a_triangular_sum_reaches_every_element_of_a_short_axis():
+    x, w = random(50, 3), random(40)
+    over = ["k in range(B)", "m in range(k)", "i in range(N)", "c in range(3)"]
+    scatter = {"kind": "scatter", "name": "y", "shape": ["N", 3], "over": over, "at": ["i", "c"]}
+    pipeline = compiled([tensor("x", "N 3"), tensor("w", "B")], scatter | {"expr": "x[i, c] + w[m]"})
+    assert_allclose(pipeline.forward({"x": x, "w": w}).outputs["y"], 780 * x + np.cumsum(w)[:-1].sum())
+
+
+def test_a_range_inside_an_empty_loop_is_not_read():
+    inputs = [tensor("x", "N"), tensor("n", "L", "int64"), tensor("m", dtype="int64")]
+    total = stage("y", "sum(sin(x[i] + k) for i in range(N) for k in range(n[m]))")
+    assert compiled(inputs, total, estimates={"N": 1}).gradient({"x": [], "n": [1], "m": FAR}).outputs["y"] == 0
+
+
+def test_an_empty_range_whose_length_wraps_is_empty():
+    inputs = [tensor("x", "N"), tensor("a", dtype="int64"), tensor("b", dtype="int64")]
+    pipeline = compiled(inputs, stage("y", "sum(x[i] for i in range(a, b))"))
+    assert pipeline.gradient({"x": random(3), "a": 2**63 - FAR, "b": 5 - 2**63}).outputs["y"] == 0
+
+
+@pytest.mark.parametrize("batch", [["n"], ["n", "x"]])
+def test_an_inputs_shape_may_name_a_batched_scalar(batch):
+    x = random(2, 2, 3) if "x" in batch else random(2, 3)
+    pipeline = compiled([tensor("n", dtype="int64"), tensor("x", "2 n+1")], stage("y", "sum(x * x)"))
+    gradient = pipeline.gradient({"n": [2, 2], "x": x}, batch=batch).gradients["x"]
+    assert_allclose(gradient, 2 * x if "x" in batch else 4 * x)
+    with pytest.raises(gradpipe.Error) as caught:
+        pipeline.gradient({"n": [2, 5], "x": x}, batch=batch)
+    assert caught.value.code == "shape_mismatch"
+
+
+def test_the_jacobian_of_a_stack_as_high_as_the_steps_run():
+    loop = {
+        "kind": "loop",
+        "steps": 100,
+        "state": [{"name": "s", "init": "x", "next": "s * 0.5"}],
+        "while": "sum(s * s) > 0.01",
+        "results": [{"name": "y", "of": "s", "mode": "stack"}],
+    }
+    jacobian = compiled([tensor("x", "N")], loop).jacobian({"x": [1, 2]}).jacobians["y/x"]
+    assert_array_equal(jacobian, [np.eye(2) / 2**step for step in range(6)])
+
+
+def test_an_empty_result_with_huge_extents_is_refused():
+    pipeline = compiled([tensor("x", "N"), tensor("n", dtype="int64")], stage("y", "x[i]", "i j k", shape=list("Nnn")))
+    with pytest.raises(gradpipe.Error) as caught:
+        pipeline.forward({"x": [], "n": 2**40})
+    assert caught.value.code == "too_large"
