@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: serve test bench sdks cluster gpu-test lock
+.PHONY: serve test deblur bench sdks cluster gpu-test lock
 
 serve: .venv/.serve
 	$(BIN)/gradpipe serve $(ARGS)
@@ -14,6 +14,13 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+deblur: .venv/.examples
+	$(BIN)/python examples/deblur.py
+
+cluster: .venv/.test
+	scripts/install-cluster-tools.sh
+	$(BIN)/python scripts/cluster.py $(ARGS)
 
 bench: .venv/.test
 	$(BIN)/python -m benchmarks.race $(ARGS)
@@ -32,6 +39,10 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/.examples: pyproject.toml requirements.lock | $(BIN)/pip
+	$(INSTALL) --editable ".[examples]"
+	touch $@ .venv/.serve
+
 .venv/.test: pyproject.toml requirements.lock | $(BIN)/pip
 	$(INSTALL) --editable ".[dev,examples,cuda,dask,s3,torch,jax]"
-	touch $@ .venv/.serve
+	touch $@ .venv/.serve .venv/.examples
