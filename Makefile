@@ -25,6 +25,9 @@ cluster: .venv/.test
 bench: .venv/.test
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
+gpu-test: .venv/.test
+	scripts/test-gpu.sh $(ARGS)
+
 sdks: .venv/.test
 	openapi/generate.sh
 
