@@ -4,11 +4,13 @@ They are built to be comparable in floating point: values stay near 1, functions
 nothing that jumps (a comparison, a cast to an integer) is likely to sit on its edge.
 """
 
+import json
 from dataclasses import dataclass, field, replace
 from itertools import count
 from math import prod
 
 import numpy as np
+from hypothesis import note
 from hypothesis import strategies as st
 
 BOUNDARIES = ["zero", "clamp", "wrap", "symmetric", "reflect"]
@@ -540,5 +542,8 @@ def write_case(random, floats=("float32", "float64"), may_fail=False, fixed_shap
     return Author(random, floats, may_fail, fixed_shapes, scale).case()
 
 
-def cases(**options):
-    return st.randoms(use_true_random=False).map(lambda random: write_case(random, **options))
+@st.composite
+def cases(draw, **options):
+    case = write_case(draw(st.randoms(use_true_random=False)), **options)
+    note(f"sizes {case.sizes}, pipeline {json.dumps(case.pipeline)}")
+    return case
