@@ -11,6 +11,7 @@ from gradpipe_service.cli.explain import explain
 from gradpipe_service.cli.minimize import minimize
 from gradpipe_service.cli.run import run
 from gradpipe_service.cli.serve import serve
+from gradpipe_service.cli.store import store
 
 app = typer.Typer(
     help="Compile tensor programs and their gradients, and run or serve them.",
@@ -18,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in serve, run, explain, check, minimize:
+for command in serve, run, explain, check, minimize, store:
     app.command()(command)
 
 

@@ -8,9 +8,10 @@ from collections import deque
 from collections.abc import Generator
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from typing import Any
 
 import structlog
-from distributed import Client, KilledWorker
+from distributed import Client, Future, KilledWorker
 
 from gradpipe.errors import Error
 from gradpipe.results import Result
@@ -54,7 +55,7 @@ class Cluster:
         """
         assert self._client
         call, settings = uuid.uuid4().hex, remote.shared_settings(self._settings)
-        futures = deque(
+        futures: deque[Future[Any]] = deque(
             self._client.submit(
                 remote.run,
                 remote.Order(key := f"gradpipe-{call}-{number}", shard, settings, limit),

@@ -1,5 +1,6 @@
 """Workers for jobs, apart from those that answer calls. They start when needed, since most services run few jobs."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,6 +24,7 @@ class JobWorkers:
             self._idle_since[pool] = time.monotonic()
 
     async def dismiss(self, idle_seconds: float) -> None:
-        for pool, since in list(self._idle_since.items()):
-            if time.monotonic() - since >= idle_seconds and self._idle_since.pop(pool, None):
-                await pool.__aexit__()
+        unwanted = [pool for pool, since in self._idle_since.items() if time.monotonic() - since >= idle_seconds]
+        for pool in unwanted:
+            del self._idle_since[pool]
+        await asyncio.gather(*(pool.__aexit__() for pool in unwanted))

@@ -9,6 +9,7 @@ import hashlib
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -50,7 +51,9 @@ class PackedTensor:
     ttl_seconds: float | None
 
 
-def pack(array: np.ndarray, ttl_seconds: float | None = None) -> PackedTensor:
+def pack(
+    array: np.ndarray, ttl_seconds: float | None = None, join: Callable[[list[memoryview]], Payload] = join
+) -> PackedTensor:
     header, data = wire.encode({"tensor": array})
     digest = hashlib.sha256(f"{array.dtype.name}{list(array.shape)}".encode())
     digest.update(data)
@@ -99,7 +102,8 @@ class TensorStore:
             self.describe(ref)
             with suppress(Error):  # Deleting must work on a disk too full even for an empty file.
                 self._review(ref, time.time())
-            self._remove(ref)
+            self._blobs.delete(f"{RECORDS}/{ref}")
+            self._collect(ref)
 
     def page(self, cursor: str | None, limit: int) -> tuple[list[TensorRecord], str | None]:
         return read_page(self._blobs, RECORDS, self._live_record, cursor, limit)
@@ -113,44 +117,56 @@ class TensorStore:
             if int(due) > time.time() * 1000:
                 break
             with self._lock(ref):
-                if self._live_record(ref) is None:
-                    self._remove(ref)
-                    removed += 1
+                removed += self._live_record(ref) is None and self._collect(ref)
                 self._blobs.delete(blob.key)
         return removed
 
     def _save(self, tensor: PackedTensor) -> TensorRecord:
+        ref = tensor.record.ref
+        with self._lock(ref):
+            try:
+                with self.holds.during(ref, LONGEST_WRITE_SECONDS):
+                    self.holds.outwait_removal(ref)
+                    return self._write(tensor)
+            except Error:
+                with suppress(Error):  # Data without a record would take up room that no user can free.
+                    self._collect(ref)
+                raise
+
+    def _write(self, tensor: PackedTensor) -> TensorRecord:
         ref, ttl = tensor.record.ref, tensor.ttl_seconds
         record = tensor.record.model_copy(update={"expires_at": None if ttl is None else time.time() + ttl})
-        with self._lock(ref):
-            kept = self._live_record(ref)
-            if kept and kept.end >= record.end:
-                record = kept
-            else:
-                self._review(ref, record.expires_at or time.time() + LONGEST_WRITE_SECONDS)
-            if self._blobs.size(f"{DATA}/{ref}") != len(tensor.file):
-                self._blobs.put(f"{DATA}/{ref}", memoryview(tensor.file))
-            if record is not kept:
-                self._publish(record, replacing=kept is not None)
+        kept = self._live_record(ref)
+        if kept and kept.end >= record.end:
+            record = kept
+        else:
+            self._review(ref, record.expires_at or time.time() + LONGEST_WRITE_SECONDS)
+        if self._blobs.size(f"{DATA}/{ref}") != len(tensor.file):
+            self._blobs.put(f"{DATA}/{ref}", memoryview(tensor.file))
+        if record is not kept:
+            self._publish(record)
         return record
 
-    def _publish(self, record: TensorRecord, replacing: bool) -> None:
-        try:
-            self._blobs.put(f"{RECORDS}/{record.ref}", record.model_dump_json(exclude_none=True).encode())
-        except Error:
-            if not replacing:  # Data without a record would take up room that no user can free.
-                self._remove(record.ref)
-            raise
+    def _publish(self, record: TensorRecord) -> None:
+        """Of two replicas that save one tensor at once, the one that gives it the longer life wins."""
+        key, text = f"{RECORDS}/{record.ref}", record.model_dump_json(exclude_none=True).encode()
+        if not self._blobs.put_if_absent(key, text):
+            self._blobs.update(key, lambda old: text if TensorRecord.model_validate_json(old).end < record.end else old)
 
     def _review(self, ref: str, when: float) -> None:
         self._blobs.put(f"{REVIEWS}/{math.ceil(when * 1000):015}-{ref}", b"")
 
-    def _remove(self, ref: str) -> None:
-        self._blobs.delete(f"{RECORDS}/{ref}")
-        if self.holds.on(ref):
-            self._review(ref, time.time() + 1)
-        else:
+    def _collect(self, ref: str) -> bool:
+        """Removes what is left of a tensor that is deleted, expired or half-written, or has that done later."""
+        with self.holds.removal(ref) as is_free:
+            if not is_free:
+                self._review(ref, time.time() + 1)
+                return False
+            if self._live_record(ref):
+                return False
+            self._blobs.delete(f"{RECORDS}/{ref}")
             self._blobs.delete(f"{DATA}/{ref}")
+            return True
 
     def _live_record(self, ref: str) -> TensorRecord | None:
         text = self._blobs.get(f"{RECORDS}/{ref}") if CONTENT_HASH.fullmatch(ref) else None

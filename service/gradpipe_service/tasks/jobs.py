@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 REPORT_SECONDS = 0.05
 REPORTING_SHARE = 0.05  # of the time, at most, however large the point is
-NICENESS = 10
+NICENESS = 5
 
 
 class Plan(BaseModel):

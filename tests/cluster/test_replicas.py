@@ -1,0 +1,90 @@
+import os
+import signal
+
+import pytest
+from fleet import Proxy
+from jobs.fits import BOWL, ENDLESS, LONG, events, finished, submit, under_way
+from servers import wait_until
+from service.samples import SQUARES, data, problem
+
+import gradpipe
+
+
+def pause(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+def holder_and_other(replicas):
+    wait_until(lambda: sum(replica.metric("gradpipe_running_jobs") for replica in replicas) == 1)
+    return sorted(replicas, key=lambda replica: -replica.metric("gradpipe_running_jobs"))
+
+
+def test_what_one_replica_is_given_the_other_serves_without_compiling(replicas):
+    first, second = replicas
+    compiled = first.client.post("/v1/pipelines", json=SQUARES).json()
+    ref = first.client.post("/v1/tensors", json=[1, 2, 3]).json()["ref"]
+    assert not compiled["cached"] and second.client.post("/v1/pipelines", json=SQUARES).json()["cached"]
+    reply = second.client.post(f"/v1/pipelines/{compiled['id']}/gradient", json={"inputs": {"x": {"ref": ref}}})
+    assert data(reply, "gradients", "x") == [2, 4, 6]
+
+
+def test_a_replica_reports_and_cancels_the_job_of_another(replicas):
+    path = submit(replicas[0], ENDLESS)
+    holder, other = holder_and_other(replicas)
+    with other.client.stream("GET", f"{path}/events") as reply:
+        stream = events(reply)
+        next(event for event in stream if event["step"])
+        other.client.post(f"{path}/cancel")
+        *_, last = stream
+    assert last["status"] == "cancelled" and holder.client.get(path).json()["step"] == last["step"]
+
+
+def test_a_job_ends_with_the_right_answer_though_its_replica_is_killed(replicas, tmp_path):
+    with Proxy(tmp_path, replicas) as proxy:
+        path = submit(replicas[0], LONG)
+        step = under_way(replicas[0], path)["step"]
+        holder, other = holder_and_other(replicas)
+        holder.stop(signal.SIGKILL)
+        with gradpipe.Client(proxy.url) as client:
+            for _ in replicas:
+                assert client.compile(SQUARES).forward({"x": [3]}).outputs["y"] == 9
+    job = finished(other, path)
+    holder.start()
+    undisturbed = gradpipe.compile(BOWL).minimize(**LONG, progress=False)
+    assert step < job["step"] and "a job's lease has lapsed" in other.log
+    assert job["solution"]["x"]["data"] == undisturbed.solution["x"].tolist()
+
+
+def test_a_replica_that_wakes_from_a_pause_gives_way(replicas):
+    path = submit(replicas[0], ENDLESS)
+    holder, other = holder_and_other(replicas)
+    pause(holder.process)
+    try:
+        wait_until(lambda: other.metric("gradpipe_running_jobs"))
+        other.client.post(f"{path}/cancel")
+        job = finished(other, path)
+    finally:
+        holder.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: not holder.metric("gradpipe_running_jobs"))
+    assert holder.client.get(path).json() == job
+
+
+@pytest.mark.parametrize("fault", ["slow", "down"])
+def test_a_failing_store_gives_503_and_loses_nothing(replicas, s3, fault):
+    server = replicas[0]
+    tensor = f"/v1/tensors/{server.client.post('/v1/tensors', json=[len(fault)]).json()['ref']}"
+    job = submit(server, ENDLESS)
+    step = under_way(server, job)["step"]
+    pause(s3.process) if fault == "slow" else s3.kill()
+    try:
+        for path in "/health/ready", tensor, job:
+            assert problem(server.client.get(path)) == (503, "overloaded")
+        assert problem(server.client.post("/v1/tensors", json=[0])) == (503, "overloaded")
+        assert server.client.get("/health/live").status_code == 200
+    finally:
+        s3.process.send_signal(signal.SIGCONT) if fault == "slow" else s3.start()
+    wait_until(lambda: all(server.client.get(path).is_success for path in ("/health/ready", tensor, job)))
+    assert server.client.get(tensor).json()["data"] == [len(fault)]
+    wait_until(lambda: server.client.get(job).json().get("step", 0) > step, 180)
+    wait_until(lambda: server.client.post(f"{job}/cancel").json()["status"] == "cancelled")
