@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis import Nest
 from gradpipe.ir.dtypes import BYTES, INT, RANGES
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index, Place, relocate, substitute
-from gradpipe.ir.statements import Block, For, Store
+from gradpipe.ir.statements import Block, For, Store, reads
+from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.plan import Planned, plan_block
 from gradpipe.schedule.rows import Rows, Use
@@ -73,7 +75,11 @@ def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, 
         for tensor, use in rows.uses.items()
         if use.axes
     )
-    fitting = build.const(machine.cache_bytes // CACHE_SHARE) // build.maximum(row_bytes, 1)
+    # Each block of a contraction reads all of the other operand. If that is not in the cache, blocks are as large.
+    operands = reads(loop for loop in rows.nests if is_contraction(Nest.of(loop)))
+    again = build.affine((build.product(t.shape), BYTES[t.dtype]) for t in ordered(operands) if not rows.uses[t].axes)
+    room = build.select(again > machine.cache_bytes // 2, again, machine.cache_bytes // CACHE_SHARE)
+    fitting = room // build.maximum(row_bytes, 1)
     total = max(setting.typical(length), 1)
     share = max(total // machine.cores, 1) if setting.allows("use_threads") else total
     typical = min(share, max(setting.typical(fitting) // TALL_STEP * TALL_STEP, TALL_STEP // 2))

@@ -1,8 +1,9 @@
 """Which iterations of a loop may run in any order, or at once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
 from gradpipe.ir import build
@@ -54,6 +55,12 @@ def role(var: Var, body: Block, private: Iterable[Tensor] = ()) -> Role:
     Loops inside the body may be at any iteration, and those outside it are at the same one. So given a whole
     nest, the answer holds wherever in the nest the variable's loop is moved.
     """
+    verdicts = {verdict for _, verdict in roles(var, body, private)}
+    return "sequential" if "sequential" in verdicts else "reduction" if "reduction" in verdicts else "independent"
+
+
+def roles(var: Var, body: Block, private: Iterable[Tensor] = ()) -> Iterator[tuple[Tensor, Role]]:
+    """The tensors in which iterations meet, and how. It ends at the first that makes them sequential."""
     inner = {loop.var for loop in walk(body) if isinstance(loop, For | Loop)} | {var}
     changing = writes(body).union(private, *(loop.locals for loop in walk(body) if isinstance(loop, For | Loop)))
 
@@ -74,22 +81,16 @@ def role(var: Var, body: Block, private: Iterable[Tensor] = ()) -> Role:
         ends = [end for part in (first, second) for end in (part - common).bounds]
         return max(ends) - min(ends) < abs(scale)
 
-    verdict: Role = "independent"
     written = writes(body).difference(private)
     for tensor, uses in accesses(body).items():
-        if tensor not in written:
-            continue
-        if aligned_axes(var, uses):
+        if tensor not in written or aligned_axes(var, uses):
             continue
         if len(uses) > 16 and commute(uses):
-            verdict = "reduction"
+            yield tensor, "reduction"
             continue
-        for store in (use for use in uses if use.mode != LOAD):
-            for other in uses:
-                if store.index is None or other.index is None:
-                    return "sequential"
-                if not any(map(keeps_apart, store.index, other.index)):
-                    if not commute((store, other)):
-                        return "sequential"
-                    verdict = "reduction"
-    return verdict
+        for store, other in product((use for use in uses if use.mode != LOAD), uses):
+            if store.index is None or other.index is None or not any(map(keeps_apart, store.index, other.index)):
+                if not commute((store, other)):
+                    yield tensor, "sequential"
+                    return
+                yield tensor, "reduction"

@@ -17,7 +17,16 @@ from gradpipe.schedule.setting import Setting
 from gradpipe.schedule.threads import PARTS, Kernel, on_one_thread
 from gradpipe.schedule.work import WORK_PER_THREAD, work
 
-CHOICES = ("fuse_rows", "use_threads", "transpose_operands", "collapse_loops", "vectorise", "jam_loops", "promote_sums")
+CHOICES = (
+    "fuse_rows",
+    "use_threads",
+    "transpose_operands",
+    "collapse_loops",
+    "vectorise",
+    "jam_loops",
+    "pack_panels",
+    "promote_sums",
+)
 CODE_PRICE = 5e-5  # the share of the whole program's work that a copy of a loop's body must save
 
 

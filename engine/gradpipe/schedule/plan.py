@@ -13,10 +13,12 @@ from gradpipe.schedule.collapse import collapsed
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.costs import Costs, Plan, Surroundings
 from gradpipe.schedule.dependence import role
+from gradpipe.schedule.panels import Product
 from gradpipe.schedule.scalars import is_flat, iteration, literal_trips, unrolled
 from gradpipe.schedule.scopes import rehoused
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
+LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 LIGHT_BODY, JAMMED_BODY = 16, 160
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
@@ -107,6 +109,8 @@ class Planner:
         if vector in self.sequential:
             return []
         summed = tuple(var for var in others if var not in self.addressing) if vector in self.addressing else ()
+        if self.is_contraction and self.box.is_box:
+            summed = tuple(sorted(summed, key=self.costs.trips.__getitem__))  # entering a loop costs: longest last
         short = tuple(var for var in others if (literal_trips(self.loops[var]) or SHORT_LOOP + 1) <= SHORT_LOOP)
         after = self.box.vars[self.box.vars.index(vector) + 1 :]
         choices = [(), summed, tuple(var for var in short if var in after), after if self.sequential else ()]
@@ -155,7 +159,7 @@ class Planner:
             reads = (traffic for traffic in self.costs.traffic if not traffic.store)
             return sum(line * prod(self.costs.trips[var] for var in loops if var in t.place.variables) for t in reads)
 
-        count = 0
+        count = len(inner) - 1 if inner and self.costs.trips[inner[-1]] >= LONG_SUM else 0
         while count < len(inner) - 1 and footprint(inner[count:]) > self.setting.machine.cache_bytes / 8:
             count += 1
         return inner[count:], [*inner[:count], *outer]
@@ -190,9 +194,15 @@ class Planner:
         granules = {plan.vector: lanes * max(vectors, 1)}
         if plan.jammed is None:
             return Planned(wrap(loops, body), price, used, granules)
+        granules[plan.jammed] = plan.copies
+        has_panels = self.is_contraction and self.setting.allows("pack_panels")
+        if has_panels and (product := Product.of(loops[depth:], body, plan.copies, self.costs)):
+            whole = self.box.block()
+            chunks = product.block(plan.copies, self.costs, lambda i, k, s: jam(i, [k], (s,), plan.copies, whole))
+            return Planned(wrap(loops[:depth], chunks), price, used, granules)
         depth = plan.order.index(plan.jammed)
         tiled = jam(loops[depth], loops[depth + 1 :], body, plan.copies, self.box.block())
-        return Planned(wrap(loops[:depth], tiled), price, used, granules | {plan.jammed: plan.copies})
+        return Planned(wrap(loops[:depth], tiled), price, used, granules)
 
 
 def new_locals(body: Block, original: Block) -> tuple[Tensor, ...]:

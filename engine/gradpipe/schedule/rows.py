@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import For, Loop, Statement, walk
-from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, role
+from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, roles
 from gradpipe.schedule.setting import Setting
 
 
@@ -72,13 +72,11 @@ def is_cheap_to_copy(tensors: Iterable[Tensor], setting: Setting) -> bool:
 
 def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> Rows | None:
     (whole,) = box.block()
-    is_sure = box.allows([loop.var, *(var for var in box.vars if var is not loop.var)])
-    shared = set()
-    for tensor in whole.writes:
-        verdict = role(loop.var, (whole,), whole.writes - {tensor})
-        if verdict == "sequential" or (verdict == "reduction" and not commute(found[tensor])) or not is_sure:
-            return None
-        shared |= {tensor} if verdict == "reduction" else set()
+    if not box.allows([loop.var, *(var for var in box.vars if var is not loop.var)]):
+        return None
+    shared = dict(roles(loop.var, (whole,)))
+    if not all(verdict == "reduction" and commute(found[tensor]) for tensor, verdict in shared.items()):
+        return None
     loops = [replace(other, locals=()) for other in (loop, *(other for other in box.loops if other is not loop))]
     loops[-1] = replace(loops[-1], locals=box.loops[-1].locals)
     (nest,) = wrap(loops, box.body)

@@ -37,6 +37,8 @@ class Setting:
                 return node.offset + sum(
                     s * self.typical(a, values) for a, s in zip(node.args, node.scales, strict=True)
                 )
+            case Select(Apply("lt", (x, y)), then, otherwise) if x.dtype == INT:
+                return self.typical(then if self.typical(x, values) < self.typical(y, values) else otherwise, values)
             case Select(_, inner, _) | Require(_, inner) | Apply("cast", (inner,)):
                 return self.typical(inner, values)
             case Apply("add" | "mul" as op, (x, y)) if node.dtype != INT:
