@@ -21,10 +21,10 @@ def stage(name, expr, index="", **fields):
     return {"name": name, "expr": expr, "index": index.split()} | fields
 
 
-def compiled(inputs, *stages, **fields):
+def compiled(inputs, *stages, tape_bytes=2**27, **fields):
     """Builds only the variants that are called."""
     parsed = parse_pipeline({"inputs": inputs, "stages": list(stages), "outputs": ["y"]} | fields)
-    return CompiledPipeline(parsed, Compiler(parsed, "cpu", EngineSettings()))
+    return CompiledPipeline(parsed, Compiler(parsed, "cpu", EngineSettings(tape_bytes=tape_bytes)))
 
 
 def random(*shape):
@@ -115,3 +115,36 @@ def test_an_empty_result_with_huge_extents_is_refused():
     with pytest.raises(gradpipe.Error) as caught:
         pipeline.forward({"x": [], "n": 2**40})
     assert caught.value.code == "too_large"
+
+
+@pytest.mark.parametrize("tape_bytes", [128, 2**20])
+def test_a_products_range_may_start_anywhere(tape_bytes):
+    x = 1 + random(300) / 100
+    product = stage("y", "prod(x[i - a] for i in range(a, a + N))")
+    pipeline = compiled([tensor("x", "N"), tensor("a", dtype="int64")], product, tape_bytes=tape_bytes)
+    for start in (0, 7, 1000, -5, -FAR):
+        assert_allclose(pipeline.gradient({"x": x, "a": start}).gradients["x"], x.prod() / x)
+
+
+def reading_a_part(terms, **fields):
+    state = [{"name": "t", "init": "x", "next": "t + q"}]
+    return {"kind": "loop", "stages": [stage("q", f"sum({terms})")], "state": state} | fields
+
+
+def test_a_step_may_read_as_much_of_its_state_as_the_element_says():
+    x, loop = random(37, 2), reading_a_part("sin(t[j, 0]) for j in range(e)", steps=1, index=["e"], shape=["N"])
+    gradient = compiled([tensor("x", "N M")], loop, stage("y", "sum(t)")).gradient({"x": x}).gradients["x"]
+    assert_allclose(gradient[:, 0], 37 + x.size * np.cos(x[:, 0]) * np.arange(37)[::-1])
+
+
+def test_a_loop_of_no_steps_reads_no_range_to_size_its_tape():
+    inputs = [tensor("x", "N M"), tensor("n", "L", "int64"), tensor("m", dtype="int64"), tensor("T", dtype="int64")]
+    pipeline = compiled(inputs, reading_a_part("sin(t[0, j]) for j in range(n[m])", steps="T"), stage("y", "sum(t)"))
+    assert_array_equal(pipeline.gradient({"x": random(2, 2), "n": [1], "m": FAR, "T": 0}).gradients["x"], 1)
+
+
+def test_subscripts_that_cancel_are_still_masked():
+    inputs = [tensor("x", "M 1", boundary="zero"), tensor("k", dtype="int64"), tensor("w", "N")]
+    pipeline = compiled(inputs, stage("y", "x[k + i, -i] + w[i]", "i", shape=["N"]))
+    assert_array_equal(pipeline.forward({"x": [[5]], "k": FAR, "w": np.ones(50)}).outputs["y"], 1)
+    assert pipeline.forward({"x": [[5]], "k": 0, "w": np.ones(50)}).outputs["y"].sum() == 55

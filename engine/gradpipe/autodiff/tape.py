@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, certain
+from gradpipe.ir.analysis import Nest, certain, is_guarded
 from gradpipe.ir.dtypes import BYTES, FLOAT64, INT
 from gradpipe.ir.expr import Expr, Load, Tensor, Var, ordered
 from gradpipe.ir.rewrite import (
@@ -56,7 +56,7 @@ class Step:
 
 def reverse_loop(step: Step, budget: int, enclosing: frozenset[Var]) -> tuple[Block, Block, tuple[Tensor, ...]]:
     """The loop with its recording, the reversed loop, and the tensors that they share."""
-    step = save_sparse_reads(step)
+    step = save_sparse_reads(step, enclosing | {step.loop.var})
     loop, t = step.loop, step.loop.var
     taped, again = choose_tape(step)
 
@@ -100,7 +100,7 @@ def varying(loop: Loop) -> set[Tensor]:
     return {*loop.locals, *(carry.state for carry in loop.carries)}
 
 
-def save_sparse_reads(step: Step) -> Step:
+def save_sparse_reads(step: Step, around: frozenset[Var]) -> Step:
     """Where the adjoint reads only a part of a tensor, such as a row of receivers, record just that part."""
     saves: list[Statement] = []
     parts: list[Tensor] = []
@@ -109,10 +109,10 @@ def save_sparse_reads(step: Step) -> Step:
     def outline(statement: Statement) -> Block:
         box = Nest.of(statement)
         shape = tuple(loop.stop for loop in box.loops)
-        fixed = all(step.loop.var not in extent.free and extent.tensors.isdisjoint(per_step) for extent in shape)
+        fixed = all(extent.free.isdisjoint(around) and extent.tensors.isdisjoint(per_step) for extent in shape)
         if not (box.is_box and fixed and all(build.is_const(loop.start, 0) for loop in box.loops)):
             return (statement,)
-        if any(loop.locals for loop in box.loops):
+        if any(loop.locals or is_guarded(loop) for loop in box.loops):
             return (statement,)
         roots = [part for inner in box.body if isinstance(inner, Store) for part in inner.expressions()]
         replacements: dict[Expr, Expr] = {}

@@ -48,6 +48,8 @@ def locate(f: Function, buffer: Buffer, dtype: str, index: Sequence[Value], cons
         elif position.stride:
             parts.append(b.scaled(f.steps(position.stride), b.splat(step, f.lanes)))
     pointer = b.offset(f.address(buffer), memory_type(dtype), starts, constant * max(buffer.lanes, 1))
+    if not parts and not stride and any(position.stride for position in index):
+        parts.append(f.steps(0))  # subscripts that cancel still need the mask, as no lane may be active
     if not parts and stride in (0, 1, *(() if buffer.lanes else SHUFFLED_STRIDES)):
         return Address(buffer, dtype, pointer, stride)
     return Address(buffer, dtype, pointer, None, reduce(b.add, [*parts, f.steps(stride)] if stride else parts))

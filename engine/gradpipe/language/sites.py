@@ -167,10 +167,12 @@ def carry(site: Site, node: Reduction) -> Expr:
     assert isinstance(formal, Range)
     running = site.filled("running", node.dtype, 1)
     with site.sweep(()) as outer:
-        loop = outer.instance(formal)
+        written = outer.instance(formal)
+        count = written.stop if build.is_const(written.start, 0) else build.trip_count(written.start, written.stop)
+        loop = Range(build.loop_var(formal.var.name, 0, count), build.const(0), count)  # as a tape's rows are
         body = Frame(outer.frame, loop)
         longer = body.allocate("longer", node.dtype, (), site.stage)
-        factor = site.moved(body, {**site.values, formal.var: loop.var}).value(node.term)
+        factor = site.moved(body, {**site.values, formal.var: written.start + loop.var}).value(node.term)
         statements = (*body.statements, Store(longer, (), running[()] * factor))
         carries = (Carry(running, longer),)
         outer.frame.emit(Loop(loop.var, loop.start, loop.stop, statements, tuple(body.locals), carries=carries))
