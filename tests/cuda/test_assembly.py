@@ -14,6 +14,7 @@ from gradpipe.cuda.geometry import HARDWARE
 from gradpipe.cuda.kernels import Kernel
 from gradpipe.cuda.plan import print_plan
 from gradpipe.ir.dtypes import FLOATS
+from gradpipe.runtime.compiler import with_deep_stack
 from gradpipe.runtime.variants import Variant
 
 from .devices import compiled, strict
@@ -28,8 +29,12 @@ DOCUMENTS = sorted([*ROOT.glob("examples/pipelines/*.json"), *ROOT.glob("benchma
 def ptx_of(document, variant=None, careful=False):
     """By default, of the gradient, whose kernels include the forward pass."""
     program = compiled(document, strict(HARDWARE))
-    scheduled = program._compiler.scheduled(variant or program._default_variants()[-1])
-    return [assembler.to_ptx(kernel, SM_90) for kernel in print_plan(scheduled, HARDWARE, careful).kernels]
+
+    def build():
+        scheduled = program._compiler.scheduled(variant or program._default_variants()[-1])
+        return [assembler.to_ptx(kernel, SM_90) for kernel in print_plan(scheduled, HARDWARE, careful).kernels]
+
+    return with_deep_stack(build)
 
 
 def assemble(texts):

@@ -55,6 +55,10 @@ REGULAR = {
         f=real(3, 4, 5),
     ),
     "pairs": case("sum(tanh(a[i] - b[j]) for i in range(A0) for j in range(B0))", a=real(13), b=real(21)),
+    "pairs of points": case(
+        "sum(exp(-sum((x[i, d] - x[j, d]) ** 2 for d in range(2))) for i in range(X0) for j in range(X0) if i != j)",
+        x=real(11, 2),
+    ),
     "scan": case(
         indexed("nt", "x[n, t] + (0.5 * y[n, t - 1] if t > 0 else 0)", kind="scan", shape=["X0", "X1"]), x=real(19, 6)
     ),

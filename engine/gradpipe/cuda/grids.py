@@ -262,7 +262,8 @@ class Kernel:
         body = with_size_checks(body, tuple(self.locals), self.slices)
 
         body, size = self.in_teams(body, points) or (body, ONE)
-        teams = named("teams", self.count_teams(points, size), self.setup)
+        wanted = self.affordable(build.minimum(points, self.context.resident // size))
+        teams = named("teams", wanted if self.outer else ONE, self.setup)
         body = self.in_private_memory(self.striding(body, points, teams, size), teams, interleaved=size is ONE)
         owned = [*self.totals.values(), *(() if self.outer else self.registers())]
         body, short = self.with_totals(blocked(body, self.geometry.run, owned, self.sticky), teams * size)
@@ -310,17 +311,15 @@ class Kernel:
         widest = reduce(build.maximum, (volume(map(length, box)) for box in team.boxes))
         inner = max(self.accesses.locality(box[-1].var) for box in team.boxes)
         along_memory = inner > self.accesses.locality(self.outer[-1].var) and not team.is_lopsided
-        to_fill = self.context.resident // build.maximum(points, 1)
+        to_fill = self.context.resident // build.maximum(self.affordable(points), 1)
         return build.minimum(widest, build.maximum(to_fill, self.geometry.warp if along_memory else 1))
 
-    def count_teams(self, points: Expr, size: Expr) -> Expr:
-        if not self.outer:
-            return ONE
+    def affordable(self, teams: Expr) -> Expr:
+        """As many of these teams as there is scratch memory for, but at least one."""
         rooms = [(part.room, part.local) for part in self.slices] + [(volume(t.shape), t) for t in self.copied]
         each_needs = build.affine((build.minimum(room, MAX_EXTENT), BYTES[tensor.dtype]) for room, tensor in rooms)
-        teams = build.minimum(points, self.context.resident // size)
-        affordable = build.const(self.geometry.scratch_bytes) // build.maximum(each_needs, 1)
-        return build.minimum(teams, build.maximum(affordable, 1)) if rooms else teams
+        most = build.const(self.geometry.scratch_bytes) // build.maximum(each_needs, 1)
+        return build.minimum(teams, build.maximum(most, 1)) if rooms else teams
 
     def striding(self, body: Block, points: Expr, teams: Expr, size: Expr) -> Block:
         if not self.outer:

@@ -10,6 +10,7 @@ from gradpipe.cuda.grids import Context, covers, grid, single_block
 from gradpipe.cuda.nodes import ZERO, Preset, is_harmless, trips, volume
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.cuda.registers import without_carries
+from gradpipe.cuda.sweeps import in_sweeps
 from gradpipe.cuda.tiles import as_contraction, tiled
 from gradpipe.ir.analysis import Nest
 from gradpipe.ir.dtypes import INTEGERS, Number, identity
@@ -68,7 +69,7 @@ class Mapper:
             result.extend(single_block(tuple(series), self.context) if series else ())
             series.clear()
 
-        for statement, fresh in self.without_fills(block):
+        for statement, fresh in self.without_fills(tuple(part for each in block for part in self.sweeps(each))):
             shapes = union(extent.tensors for t in statement.reads | statement.writes for extent in t.shape)
             if not shapes.isdisjoint(writes(series)) or len(series) >= LONGEST_SERIES:
                 flush()  # the host allocates before it launches
@@ -87,6 +88,12 @@ class Mapper:
             series += short
         flush()
         return tuple(result)
+
+    def sweeps(self, statement: Statement) -> Block:
+        plain = without_carries([statement])[-1]
+        if isinstance(plain, For) and self.is_worth_a_grid(statement, plain) and not self.is_narrow(statement, plain):
+            return in_sweeps(plain, self.context.setting) or (statement,)
+        return (statement,)
 
     def without_fills(self, block: Block) -> Iterator[tuple[Statement, list[Tensor]]]:
         """A reduction that covers its tensor needs no fill before it. Gives each statement with such tensors."""

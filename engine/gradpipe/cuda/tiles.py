@@ -5,7 +5,6 @@ letter stands for a box of loops and the factors are any expressions.
 """
 
 from dataclasses import dataclass, replace
-from itertools import product
 from math import isqrt
 
 from gradpipe.cuda.grids import Context, each, summing
@@ -23,19 +22,17 @@ from gradpipe.cuda.nodes import (
     divided_up,
     is_harmless,
     named,
-    start_of,
     trips,
     unflatten,
     volume,
 )
 from gradpipe.cuda.ownership import Accesses
-from gradpipe.cuda.registers import scalar_like
 from gradpipe.ir import build
 from gradpipe.ir.analysis import wrap
 from gradpipe.ir.dtypes import FLOATS, MAX_EXTENT
 from gradpipe.ir.expr import Apply, Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, If, Statement, Store
+from gradpipe.ir.statements import Block, For, If, Statement, Store, fill, index_over, nest
 
 
 @dataclass(frozen=True)
@@ -124,45 +121,30 @@ def tiled(found: Contraction, context: Context, is_fresh: bool) -> Block:
 
     left, load_left = staged(found.left, found.rows, top, rows)
     right, load_right = staged(found.right, found.columns, margin, columns)
-    down, across = ([own + side * k for k in range(geometry.tile)] for own in (THREAD // side, THREAD % side))
-    cells = {cell: scalar_like(tensor) for cell in product(down, across)}
+    # The loops over a thread's cells are constant, so NVVM unrolls them and keeps the sums in registers.
+    sums = replace(tensor, shape=(build.const(geometry.tile),) * 2)
+    cell = index_over(sums.shape)
+    down, across = THREAD // side + side * cell[0], THREAD % side + side * cell[1]
     term = build.loop_var("term", 0, depth)
-    products = tuple(
-        Store(total, (), build.apply(found.op, left[term, row], right[term, column]), "add")
-        for (row, column), total in cells.items()
-    )
-    step = (load_left, load_right, Barrier(), For(term, ZERO, build.const(depth), products), Barrier())
+    product = Store(sums, cell, build.apply(found.op, left[term, down], right[term, across]), "add")
+    products = For(term, ZERO, build.const(depth), nest(cell, sums.shape, product))
+    step = (load_left, load_right, Barrier(), products, Barrier())
 
+    row, column = top + down, margin + across
+    inside = (row < rows) & (column < columns)
     partial = replace(tensor, shape=(parts, batch, rows, columns))
-
-    # Positions are worked out once for each row and each column, not for each cell.
-    naming: list[Statement] = []
-
-    def located(position: Expr, box: list[For]) -> tuple[Expr, dict[Var, Expr]]:
-        values = {} if is_cut else unflatten(position, box)
-        return position, {var: named(var.name, value, naming) for var, value in values.items()}
-
-    _, in_batch = located(item, found.batch)
-    places_down = {row: located(top + row, found.rows) for row in down}
-    places_across = {column: located(margin + column, found.columns) for column in across}
-
-    def result(row: Expr, column: Expr, total: Tensor) -> Statement:
-        (row, in_row), (column, in_column) = places_down[row], places_across[column]
-        inside = (row < rows) & (column < columns)
-        if is_cut:
-            return If(inside, (Store(partial, (part, item, row, column), total[()]),))
-        index = tuple(map(replacing(in_batch | in_row | in_column), found.store.index))
-        if is_fresh:
-            return If(inside, (Store(tensor, index, total[()]),))
-        return If(inside & (terms > 0), (Store(tensor, index, total[()], "add"),))
-
+    if is_cut:
+        result = Store(partial, (part, item, row, column), sums[cell])
+    else:
+        at = unflatten(item, found.batch) | unflatten(row, found.rows) | unflatten(column, found.columns)
+        result = Store(tensor, tuple(map(replacing(at), found.store.index)), sums[cell], None if is_fresh else "add")
+        inside = inside if is_fresh else inside & (terms > 0)
     body = (
-        *(start_of(total, "add") for total in cells.values()),
+        *fill(sums, 0),
         Strided(first, start, stop, step, step=build.const(depth)),
-        *naming,
-        *(result(row, column, total) for (row, column), total in cells.items()),
+        *nest(cell, sums.shape, If(inside, (result,))),
     )
-    turns = Strided(tile, TEAM, tiles, body, tuple(cells.values()), step=teams)
+    turns = Strided(tile, TEAM, tiles, body, (sums,), step=teams)
     size, shared = build.const(geometry.block), frozenset([left, right])
     launch = Launch(TEAM, ZERO, teams, (turns,), threaded=True, size=size, shared=shared)
     return (
