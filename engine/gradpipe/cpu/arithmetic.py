@@ -85,7 +85,7 @@ def operate_on_integers(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir
         case "clamp_index":
             return b.intrinsic("smax", b.intrinsic("smin", x, b.sub(y, number(1))), number(0))
         case "wrap_index" | "symmetric_index" | "reflect_index":
-            return b.either(b.any(b.icmp_unsigned(">=", x, y)), lambda: fold_index(b, op, x, y), lambda: x)
+            return fold_index(b, op, x, y)
     return getattr(b, INTEGER_INSTRUCTIONS[op])(x, y)
 
 
@@ -117,8 +117,13 @@ def fold_index(b: Builder, op: str, index: ir.Value, extent: ir.Value) -> ir.Val
     twice = b.add(extent, extent)
     periods = {"wrap_index": extent, "symmetric_index": twice, "reflect_index": b.sub(twice, b.add(one, one))}
     period = b.intrinsic("smax", periods[op], one)
-    rest = b.srem(index, period)
-    phase = b.select(b.icmp_signed("<", rest, zero), b.add(rest, period), rest)
+
+    def raised(value: ir.Value) -> ir.Value:
+        return b.select(b.icmp_signed("<", value, zero), b.add(value, period), value)
+
+    # Most subscripts are less than one period outside, and need no division.
+    near = b.select(b.icmp_signed(">=", index, period), b.sub(index, period), raised(index))
+    phase = b.either(b.any(b.icmp_unsigned(">=", near, period)), lambda: raised(b.srem(index, period)), lambda: near)
     back = b.sub(b.sub(period, phase), one if op == "symmetric_index" else zero)
     return b.select(b.icmp_signed("<", phase, extent), phase, back)
 

@@ -13,11 +13,11 @@ from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_
 from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_against, multiply_add, value
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain
-from gradpipe.ir.dtypes import FLOAT32, FLOATS, INT, identity
+from gradpipe.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT, identity
 from gradpipe.ir.expr import Apply, Expr, Tensor, ordered
 from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, copy, stores, walk
 
-SUM_BLOCK = 128  # vectors that are summed in float32 before their total joins a float64 sum
+SUM_BLOCK = 128  # vectors that are summed, in their own type, before their total joins a float64 sum
 
 
 @dataclass(frozen=True)
@@ -245,8 +245,8 @@ class Writer:
         wide = loop.lanes * max(loop.vectors, 1)
         with b.if_then(b.icmp_signed("<", start, stop)), f.scope(), ExitStack() as blocks:
             self.hoist(loop)
-            widens = any(dtype != tensor.dtype for tensor, (_, dtype) in sums.items())
-            if widens and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * wide:
+            is_blocked = any(op == "add" and tensor.dtype == FLOAT64 for tensor, (op, _) in sums.items())
+            if is_blocked and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * wide:
                 start = blocks.enter_context(b.repeat(start, stop, SUM_BLOCK * wide))
                 stop = b.intrinsic("smin", stop, b.intrinsic("sadd.sat", start, I64(SUM_BLOCK * wide)))
             totals = {

@@ -71,11 +71,13 @@ class Host:
         own = Copies.for_every_thread(
             {t: uses[t][0].mode for t in summed if t not in self.lasting.of and is_cheap_to_copy([t], self.setting)}
         )
-        around = replace(self.around, code_price=self.around.code_price / self.setting.trips(statement))
+        # A loop that starts where an outer one has got to, as a replay does, adds no steps to that one's.
+        steps = 1 if statement.start.free else self.setting.trips(statement)
+        around = replace(self.around, code_price=self.around.code_price / steps)
         body = Host(around, self.fixed, self.lasting | own).block(statement.body, frozenset(statement.locals))
         own = own.among(writes(body))
-        steps = (result for loop in rehoused(statement, body, outer=own.of.values()) for result in hoisted(loop))
-        return (*own.clearing(), *steps, *own.merging())
+        loops = (result for loop in rehoused(statement, body, outer=own.of.values()) for result in hoisted(loop))
+        return (*own.clearing(), *loops, *own.merging())
 
     def kernels(self, block: Block, private: frozenset[Tensor], is_last: bool) -> Iterator[Statement]:
         setting = self.setting

@@ -6,14 +6,14 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
-from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, index_over, nest, writes
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, index_over, nest, walk, writes
 from gradpipe.schedule.blocks import plan_blocks
 from gradpipe.schedule.copies import Copies
 from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.plan import plan_block
 from gradpipe.schedule.promote import promoted
 from gradpipe.schedule.rows import Rows, by_rows
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.setting import Setting, is_read_from_data
 from gradpipe.schedule.work import WORK_PER_THREAD, work
 
 PARTS = "_parts"  # no name of a user's starts so
@@ -53,8 +53,12 @@ class Kernel:
     def deserved_parts(self, copied: Sequence[Tensor]) -> Expr:
         if not self.setting.allows("use_threads"):
             return build.const(1)
+        effort = work(self.rows.nests)
+        is_dense = not any(isinstance(loop, For) and is_read_from_data(loop) for loop in walk(self.rows.nests))
+        if is_dense and not effort.tensors and any(effort.free < build.product(t.shape).free for t in copied):
+            return build.const(1)  # only an edge of the tensor, such as a border, whatever the sizes
         copying = build.affine((build.product(tensor.shape), WORK_PER_COPIED_ELEMENT) for tensor in copied)
-        deserved = work(self.rows.nests) // build.maximum(copying, WORK_PER_THREAD)
+        deserved = effort // build.maximum(copying, WORK_PER_THREAD)
         return build.maximum(build.minimum(build.minimum(deserved, self.length), THREADS), 1)
 
     def block(self) -> Block:
