@@ -57,27 +57,34 @@ def pack_factors(program: Program, setting: Setting) -> Program:
     return each_block(program, transform)
 
 
-def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
-    variables = set(box.vars)
+def is_direct(factor: Expr, variables: set[Var]) -> bool:
+    """An affine load, which a tile reads as fast as it would a copy."""
     match factor:
-        case Load(_, at) | Apply("neg", (Load(_, at),)):
-            if all(
-                atom in variables or variables.isdisjoint(atom.free) for part in at for atom in build.terms(part)[0]
-            ):
-                return (), factor
-    # The new tensor's axes: the windows, and the variables that stand outside them, in the order of the nest.
+        case Load(_, index) | Apply("neg", (Load(_, index),)):
+            atoms = (atom for part in index for atom in build.terms(part)[0])
+            return all(atom in variables or variables.isdisjoint(atom.free) for atom in atoms)
+    return False
+
+
+def own_axes(factor: Expr, box: Nest) -> list[Expr] | None:
+    """The windows and the other variables that a factor depends on, as its loads order them; None if they overlap."""
+    variables = set(box.vars)
     sums = windows(factor, variables)
-    bare = replacing(dict.fromkeys(sums, Var("window")))(factor).free & variables
+    bare = replacing(dict.fromkeys(sums, Var("window")))(factor).free
     axes: list[Expr] = [*sums, *(var for var in box.vars if var in bare)]
-    if any(bare & window.free for window in sums) or sum(len(w.free & variables) for w in sums) > len(
-        union(w.free for w in sums) & variables
-    ):
+    mentions = [var for axis in axes for var in axis.free & variables]
+    subscripts = [part.free & variables for node in nodes(factor) if isinstance(node, Load) for part in node.args]
+    axes.sort(key=lambda axis: next((k for k, used in enumerate(subscripts) if axis.free & used), -1))
+    return axes if len(set(mentions)) == len(mentions) else None
+
+
+def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
+    """The statements that store a factor, if that pays, and the factor as the contraction then reads it."""
+    if factor.may_fault or is_direct(factor, set(box.vars)) or not (axes := own_axes(factor, box)):
         return (), factor
-    written = [part for node in nodes(factor) if isinstance(node, Load) for part in node.args]
-    axes.sort(key=lambda axis: next((k for k, part in enumerate(written) if axis.free & part.free & variables), -1))
     ends = [corners(axis, box.loops) for axis in axes]
     shape = tuple(end[1] - end[0] + 1 for end in ends if end)
-    if len(shape) < len(axes) or not all(scope.can_shape(extent, variables) for extent in shape) or factor.may_fault:
+    if len(shape) < len(axes) or not all(scope.can_shape(extent, box.vars) for extent in shape):
         return (), factor
     if setting.elements(shape) * WORTH_PACKING > prod(setting.ranges(box.loops).values()):
         return (), factor
@@ -85,7 +92,7 @@ def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setti
     starts = [end[0] for end in ends if end]
     value = replacing({axis: var + start for axis, var, start in zip(axes, index, starts, strict=True)})(factor)
     # With an empty loop the factor was never evaluated, and its loads may be out of bounds.
-    runs = build.all_of(loop.start < loop.stop for loop in box.loops if loop.var not in bare)
+    runs = build.all_of(loop.start < loop.stop for loop in box.loops if loop.var not in axes)
     pack = Tensor(f"{target.name}_factor", factor.dtype, shape, target.stage, target.is_derivative)
     copy = nest(index, shape, Store(pack, index, build.select(runs, value, 0)))
     return copy, pack[tuple(axis - start for axis, start in zip(axes, starts, strict=True))]
