@@ -148,3 +148,16 @@ def test_subscripts_that_cancel_are_still_masked():
     pipeline = compiled(inputs, stage("y", "x[k + i, -i] + w[i]", "i", shape=["N"]))
     assert_array_equal(pipeline.forward({"x": [[5]], "k": FAR, "w": np.ones(50)}).outputs["y"], 1)
     assert pipeline.forward({"x": [[5]], "k": 0, "w": np.ones(50)}).outputs["y"].sum() == 55
+
+
+@pytest.mark.parametrize("taps", [5, 999_999])
+def test_a_long_convolution_without_estimates_is_linear_and_accurate(taps):
+    """Were its adjoint gathered over the longer loop, this would take 10**12 steps."""
+    x, w = np.full(10**6, 0.1, np.float32), np.ones(taps, np.float32)
+    inputs = [tensor("x", "N", "float32"), tensor("w", "K", "float32")]
+    pipeline = compiled(inputs, stage("y", "sum(x[i + r] * w[r] for r in range(K))", "i", shape=["N - K + 1"]))
+    length = len(x) - taps + 1
+    result = pipeline.gradient({"x": x, "w": w}, {"y": np.ones(length)})
+    assert_allclose(result.outputs["y"], 0.1 * taps, rtol=1e-5)
+    assert_allclose(result.gradients["w"], 0.1 * length, rtol=1e-5)
+    assert_array_equal(result.gradients["x"], np.convolve(w, np.ones(length)))

@@ -8,7 +8,7 @@ from gradpipe.cpu import arithmetic, memory
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
-from gradpipe.ir.analysis import certain, own_cost
+from gradpipe.ir.analysis import on_both_sides, own_cost
 from gradpipe.ir.dtypes import FLOATS, INT
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.operators import BOUNDARIES
@@ -166,7 +166,7 @@ def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: 
 def select(f: Function, node: Select) -> Value:
     b, sides = f.b, (node.then, node.otherwise)
     condition = value(f, node.condition)
-    both = certain(node.then) & certain(node.otherwise)
+    both = on_both_sides(node)
     evaluate_early(f, sides, both, both.__contains__)
     costs = [sum(map(own_cost, pending(f, [side]))) for side in sides]
     cheap = [

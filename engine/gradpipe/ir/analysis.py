@@ -8,12 +8,11 @@ from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.statements import Block, For, Statement
 
 
-def certain(*roots: Expr, common: dict[Expr, set[Expr]] | None = None) -> set[Expr]:
+def certain(*roots: Expr) -> set[Expr]:
     """The nodes that evaluating the roots is sure to evaluate, and that may be evaluated first.
 
     That leaves out those on one side only of a `Select`, and those that a `Require` protects.
     """
-    common = {} if common is None else common
     found: set[Expr] = set()
     stack = list(roots)
     while stack:
@@ -22,12 +21,18 @@ def certain(*roots: Expr, common: dict[Expr, set[Expr]] | None = None) -> set[Ex
             continue
         found.add(node)
         if isinstance(node, Select):
-            if node not in common:
-                common[node] = certain(node.then, common=common) & certain(node.otherwise, common=common)
-            stack += [node.condition, *common[node]]
+            found |= on_both_sides(node)
+            stack.append(node.condition)
         else:
             stack += node.args[:1] if isinstance(node, Require) else node.args
     return found
+
+
+def on_both_sides(node: Select) -> set[Expr]:
+    """Kept with the node, since nested selects ask again and again."""
+    if node.common is None:
+        node.common = certain(node.then) & certain(node.otherwise)
+    return node.common
 
 
 def own_cost(node: Expr) -> float:

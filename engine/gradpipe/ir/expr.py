@@ -201,13 +201,14 @@ class Affine(Expr):
 class Select(Expr):
     """`then if condition else otherwise`. Only the side taken is evaluated."""
 
-    __slots__ = ("condition", "otherwise", "then")
+    __slots__ = ("common", "condition", "otherwise", "then")
     __match_args__ = ("condition", "then", "otherwise")
 
     def __init__(self, condition: Expr, then: Expr, otherwise: Expr) -> None:
         bounds = min(then.bounds[0], otherwise.bounds[0]), max(then.bounds[1], otherwise.bounds[1])
         super().__init__(then.dtype, (condition, then, otherwise), bounds)
         self.condition, self.then, self.otherwise = condition, then, otherwise
+        self.common: set[Expr] | None = None  # see `analysis.on_both_sides`
         self.branching = max(condition.branching, then.branching + 1, otherwise.branching + 1)
 
 

@@ -9,9 +9,9 @@ from gradpipe.ir.expr import Apply, Expr, Load, Var, nodes
 from gradpipe.ir.facts import Facts
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import Block, If, Program, Statement, Store, guarded
+from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, guarded
 from gradpipe.schedule.scopes import Scope, each_block
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.setting import Setting, size_names
 
 CHEAP_BORDER = 10  # a value up to this cost is worth repeating in the code for each border
 
@@ -41,13 +41,14 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
         *borders, interior = parts
         return (*borders, *gathered(interior, scope, setting))
 
-    if any(map(is_guarded, box.loops[1:])):
+    if any(map(is_guarded, box.loops)):
         return (statement,)
 
     loops = {loop.var: loop for loop in box.loops}
     exists: list[Expr] = []  # the gather also stores where the scatter didn't, so a fixed subscript is tested
     values: dict[Var, Expr] = {}
     guards: list[Expr] = []
+    dense: list[Expr] = []
     index = list(store.index)
     for axis, (position, extent) in enumerate(zip(store.index, store.tensor.shape, strict=True)):
         if position.free.isdisjoint(box.vars):
@@ -65,6 +66,8 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
             continue
         if setting.typical(extent) > 2 * setting.trips(old) + 2 or (position - old.var * atoms[old.var]).tensors:
             return (statement,)  # most of the target would get nothing
+        if is_guessed(extent, old, setting):
+            dense.append(extent // 2 <= build.trip_count(old.start, old.stop) + 1)
         index[axis] = var = build.loop_var(old.var.name, 0, extent)
         values[old.var] = (var - position) * atoms[old.var] + old.var
         guards += [values[old.var] >= old.start, values[old.var] < old.stop]
@@ -82,7 +85,15 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     around = Facts()
     for outer in scope.loops:
         around = around.inside(outer.var, outer.start, outer.stop)
-    return guarded(around.simplify(build.all_of(exists)), *wrap(loops.values(), [gather]))
+    gathering = guarded(around.simplify(build.all_of(exists)), *wrap(loops.values(), [gather]))
+    pays = build.all_of(dense)
+    return guarded(pays, *gathering) + guarded(~pays, statement)
+
+
+def is_guessed(extent: Expr, loop: For, setting: Setting) -> bool:
+    """Whether nothing says that the loop is about as long as the axis. If it isn't, a gather is quadratic."""
+    ends = loop.expressions()
+    return size_names(extent) != size_names(*ends) and not setting.is_estimated(extent, *ends)
 
 
 def masked(inside: Expr, value: Expr, facts: Facts) -> Expr:

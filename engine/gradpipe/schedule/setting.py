@@ -48,6 +48,10 @@ class Setting:
                 return build.evaluate(op, operands, INT)
         return USUAL_SEGMENT
 
+    def is_estimated(self, *roots: Expr) -> bool:
+        """Whether the pipeline says what to expect of every size in these."""
+        return size_names(*roots) <= self.estimates.keys()
+
     def allows(self, name: str) -> bool:
         return name not in self.without
 
@@ -74,6 +78,10 @@ class Setting:
         """A matrix of whose sizes nothing is known may be as large as any."""
         unknown = [extent for extent in tensor.shape if any(size.name not in self.estimates for size in extent.free)]
         return inf if len(unknown) > 1 else self.bytes(tensor)
+
+
+def size_names(*roots: Expr) -> set[str]:
+    return {var.name for root in roots for var in root.free} | {t.name for root in roots for t in root.tensors}
 
 
 def is_read_from_data(loop: For | Loop) -> bool:

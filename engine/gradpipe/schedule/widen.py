@@ -9,13 +9,13 @@ from gradpipe.ir.analysis import Nest
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64
 from gradpipe.ir.expr import Tensor, ordered, union
 from gradpipe.ir.rewrite import map_statements
-from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, copy
+from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, copy, stores
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.pointwise import Uses
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
-SHORT_SUM = 64
+SHORT_SUM, SHORT_WINDOW = 64, 1024
 
 
 def widen_sums(program: Program, setting: Setting) -> Program:
@@ -28,7 +28,7 @@ def widen_sums(program: Program, setting: Setting) -> Program:
         uses = Uses(block)
         wide: dict[Tensor, Tensor] = {}
         after: dict[int, list[Tensor]] = {}
-        for tensor in ordered({t for statement in block for t in long_sums(statement, ())} & scope.declared):
+        for tensor in ordered({t for statement in block for t in long_sums(statement, (), setting)} & scope.declared):
             first_read = min(uses.readers[tensor], default=len(block))
             writers = [position for position in uses.writers[tensor] if position < first_read]
             later = [block[position] for position in uses.writers[tensor] if position >= first_read]
@@ -50,7 +50,7 @@ def widen_sums(program: Program, setting: Setting) -> Program:
     return each_block(program, transform)
 
 
-def long_sums(statement: Statement, loops: tuple[For, ...]) -> Iterator[Tensor]:
+def long_sums(statement: Statement, loops: tuple[For, ...], setting: Setting) -> Iterator[Tensor]:
     """Contractions and scatters are exempt, as are the steps of a `Loop`."""
     match statement:
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32 and not any(part.tensors for part in index):
@@ -58,9 +58,19 @@ def long_sums(statement: Statement, loops: tuple[For, ...]) -> Iterator[Tensor]:
             terms = prod(loop.stop.bounds[1] - loop.start.bounds[0] for loop in loops if loop.var not in addressed)
             if terms > SHORT_SUM:
                 yield tensor
-        case For() if is_contraction(Nest.of(statement)):
+        case For() if is_contraction(box := Nest.of(statement)) and not is_long_correlation(box, setting):
             pass
         case _:
             inner = (*loops, statement) if isinstance(statement, For) else loops
             for child in statement.children():
-                yield from long_sums(child, inner)
+                yield from long_sums(child, inner, setting)
+
+
+def is_long_correlation(box: Nest, setting: Setting) -> bool:
+    """Like `d_w[r] += x[i + r] * g[i]`: it is tiled as a contraction, but a factor has every index."""
+    (store,) = stores(box.body)
+    summed = [loop for loop in box.loops if not any(loop.var in part.free for part in store.index)]
+    is_short = all(setting.is_estimated(*loop.expressions()) for loop in summed) and (
+        prod(setting.ranges(summed).values()) <= SHORT_WINDOW
+    )
+    return not is_short and any(factor.free.issuperset(box.vars) for factor in store.value.args)
