@@ -161,3 +161,25 @@ def test_a_long_convolution_without_estimates_is_linear_and_accurate(taps):
     assert_allclose(result.outputs["y"], 0.1 * taps, rtol=1e-5)
     assert_allclose(result.gradients["w"], 0.1 * length, rtol=1e-5)
     assert_array_equal(result.gradients["x"], np.convolve(w, np.ones(length)))
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "prod(1 + x[j, 0] * s for j in range(m))",
+        "prod(1 + x[j, 0] * s for j in range(both[0]))",
+        "prod(1 + x[j, 0] * s for j in range(counted))",
+        "sum(sin(sum(x[j, d] * s for d in range(D))) for j in range(m))",
+    ],
+)
+def test_a_range_may_shrink_from_step_to_step(term):
+    state = [
+        {"name": "s", "init": "0.3", "next": "s * 0.5 + sin(q)"},
+        {"name": "m", "init": "N", "dtype": "int64", "next": "m // 4"},
+        {"name": "both", "init": "N", "dtype": "int64", "shape": [2], "next": "both // 4"},
+    ]
+    stages = [stage("counted", "sum(1 for j in range(m) if x[j, 0] > 0)"), stage("q", term)]
+    loop = {"kind": "loop", "steps": 4, "stages": stages, "state": state}
+    pipeline, x = compiled([tensor("x", "N D")], loop, stage("y", "s")), random(4000, 3) / 1000
+    along = pipeline.jvp({"x": x}, {"x": x[::-1]}).tangents["y"]
+    assert_allclose(np.vdot(pipeline.gradient({"x": x}).gradients["x"], x[::-1]), along)

@@ -40,6 +40,8 @@ from gradpipe.ir.statements import (
     writes,
 )
 
+Changing = frozenset[Var | Tensor]  # what differs from one iteration to the next of the loops around
+
 SHORTEST_SEGMENT = 4
 STACK_STEPS = 256  # a tape this short is given its greatest length, so that its shape is a constant
 
@@ -54,17 +56,17 @@ class Step:
     carries: tuple[Carry, ...]
 
 
-def reverse_loop(step: Step, budget: int, enclosing: frozenset[Var]) -> tuple[Block, Block, tuple[Tensor, ...]]:
+def reverse_loop(step: Step, budget: int, enclosing: Changing) -> tuple[Block, Block, tuple[Tensor, ...]]:
     """The loop with its recording, the reversed loop, and the tensors that they share."""
-    step = save_sparse_reads(step, enclosing | {step.loop.var})
+    step = save_sparse_reads(step, enclosing | {step.loop.var, *varying(step.loop)})
     loop, t = step.loop, step.loop.var
     taped, again = choose_tape(step)
 
     setup: list[Store] = []
 
     def named(name: str, value: Expr) -> Expr:
-        """A shape can't mention a loop's variable. And outside all loops, a name saves repeating a formula."""
-        if not value.args or (enclosing and value.free.isdisjoint(enclosing)):
+        """A shape can't mention what changes in a loop. And outside all loops, a name saves repeating a formula."""
+        if not value.args or (enclosing and enclosing.isdisjoint(value.free | value.tensors)):
             return value
         setup.append(Store(Tensor(name, INT), (), value))
         return build.maximum(setup[-1].tensor[()], value.bounds[0])
@@ -100,7 +102,7 @@ def varying(loop: Loop) -> set[Tensor]:
     return {*loop.locals, *(carry.state for carry in loop.carries)}
 
 
-def save_sparse_reads(step: Step, around: frozenset[Var]) -> Step:
+def save_sparse_reads(step: Step, around: Changing) -> Step:
     """Where the adjoint reads only a part of a tensor, such as a row of receivers, record just that part."""
     saves: list[Statement] = []
     parts: list[Tensor] = []
@@ -109,7 +111,7 @@ def save_sparse_reads(step: Step, around: frozenset[Var]) -> Step:
     def outline(statement: Statement) -> Block:
         box = Nest.of(statement)
         shape = tuple(loop.stop for loop in box.loops)
-        fixed = all(extent.free.isdisjoint(around) and extent.tensors.isdisjoint(per_step) for extent in shape)
+        fixed = all(around.isdisjoint(extent.free | extent.tensors) for extent in shape)
         if not (box.is_box and fixed and all(build.is_const(loop.start, 0) for loop in box.loops)):
             return (statement,)
         if any(loop.locals or is_guarded(loop) for loop in box.loops):
@@ -152,6 +154,8 @@ def choose_tape(step: Step) -> tuple[list[Tensor], Block]:
         and is_dear(store)
         and all(extent.tensors.isdisjoint(per_step) for extent in store.tensor.shape)
     }
+    # A shape can't be sent to a tape, so what it loads is computed again.
+    kept -= {size for local in loop.locals for extent in local.shape for size in extent.tensors if size in loop.locals}
     dropped = kept | (writes(loop.body) - set(loop.locals))
     rest = map_statements(loop.body, lambda s: () if isinstance(s, Store) and s.tensor in dropped else (s,))
     again = sliced(rest, reads(step.backward))

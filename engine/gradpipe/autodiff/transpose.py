@@ -8,10 +8,10 @@ takes over that tensor, since the tangents themselves are gone.
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from gradpipe.autodiff.tape import Step, reverse_loop
+from gradpipe.autodiff.tape import Changing, Step, reverse_loop, varying
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain, cost
-from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, Var, nodes
+from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes
 from gradpipe.ir.loops import count_first
 from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals
 from gradpipe.ir.statements import (
@@ -48,7 +48,7 @@ class Passes:
 class Transposer:
     linear: Set[Tensor]
     tape_bytes: int
-    enclosing: frozenset[Var] = frozenset()
+    enclosing: Changing = frozenset()
 
     def block(self, block: Block) -> Passes:
         parts = [self.statement(statement) for statement in block]
@@ -95,7 +95,7 @@ class Transposer:
     def reverse_for(self, loop: For) -> Block:
         """Each iteration computes again the locals that its adjoint reads."""
         budget = self.tape_bytes if self.enclosing else self.tape_bytes // PARALLEL_TAPES
-        inner = Transposer(self.linear, budget, self.enclosing | {loop.var}).block(loop.body)
+        inner = Transposer(self.linear, budget, self.enclosing | {loop.var, *loop.locals}).block(loop.body)
         owned = (*loop.locals, *inner.added)
         backward = self.zeroed(loop.locals) + inner.backward
         again = sliced(only_writing(inner.forward, set(owned)), reads(backward))
@@ -106,7 +106,7 @@ class Transposer:
 
     def reverse_counted(self, loop: Loop) -> Passes:
         """The adjoint of the next state is carried into a step, and the adjoint of its own state out of it."""
-        inner = replace(self, enclosing=self.enclosing | {loop.var}).block(loop.body)
+        inner = replace(self, enclosing=self.enclosing | {loop.var, *varying(loop)}).block(loop.body)
         carried = [carry for carry in loop.carries if carry.state in self.linear]
         earlier = {carry.state: replace(carry.state, name=f"{carry.state.name}_before") for carry in carried}
         nexts = {carry.next for carry in carried}

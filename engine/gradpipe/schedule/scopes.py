@@ -26,7 +26,7 @@ class Scope:
     def can_shape(self, extent: Expr, inner: Iterable[Var] = ()) -> bool:
         """Whether a new tensor may have this extent."""
         variables = {*inner, *(loop.var for loop in self.loops)}
-        changing = {local for loop in self.loops for local in loop.locals}
+        changing = {tensor for loop in self.loops for tensor in (*loop.locals, *loop.writes)}
         is_plain = not extent.may_fault and not any(tensor.shape or tensor in changing for tensor in extent.tensors)
         return is_plain and extent.free.isdisjoint(variables)
 
