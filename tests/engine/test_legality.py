@@ -183,3 +183,11 @@ def test_a_range_may_shrink_from_step_to_step(term):
     pipeline, x = compiled([tensor("x", "N D")], loop, stage("y", "s")), random(4000, 3) / 1000
     along = pipeline.jvp({"x": x}, {"x": x[::-1]}).tangents["y"]
     assert_allclose(np.vdot(pipeline.gradient({"x": x}).gradients["x"], x[::-1]), along)
+
+
+def test_the_adjoint_finds_the_same_extreme_when_a_loop_uses_its_position():
+    x, largest = 1 + random(40, 20) / 10, "max(prod(x[i, j] for j in range(k + 1)) for k in range(M))"
+    pipeline = compiled([tensor("x", "N M")], stage("z", largest, "i"), stage("y", "sum(z)"))
+    products = x.cumprod(axis=1)
+    expected = (np.arange(20) <= products.argmax(axis=1, keepdims=True)) * products.max(axis=1, keepdims=True) / x
+    assert_allclose(pipeline.gradient({"x": x}).gradients["x"], expected)

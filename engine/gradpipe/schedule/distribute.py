@@ -4,6 +4,7 @@ A reduction's result becomes a tensor on the way. Before differentiation, that i
 """
 
 from dataclasses import replace
+from functools import cache
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Tensor, union
@@ -41,9 +42,15 @@ def split(statement: Statement, scope: Scope) -> Block:
     fixed, changing = pinned(statement.body) | stepped, set(locals_in([statement]))
     can_grow = build.is_const(statement.start, 0) and scope.can_shape(statement.stop)
 
+    def partners(local: Tensor) -> frozenset[Tensor]:
+        """A search's tensors are overwritten together. The adjoint could not repeat it if only some were kept."""
+        searches = (child for child in statement.body if local in child.writes and child.reads & child.writes)
+        return union(search.writes for search in searches).intersection(statement.locals) | {local}
+
+    @cache
     def grows(local: Tensor) -> bool:
-        is_regular = all(extent.tensors.isdisjoint(changing) for extent in local.shape)
-        return can_grow and is_regular and local not in fixed
+        is_regular = all(extent.tensors.isdisjoint(changing) for tensor in partners(local) for extent in tensor.shape)
+        return can_grow and is_regular and fixed.isdisjoint(partners(local))
 
     # Statements stay together from the first to the last use of a local that can't gain an axis.
     last = {tensor: position for position, s in enumerate(statement.body) for tensor in s.reads | s.writes}
@@ -59,7 +66,8 @@ def split(statement: Statement, scope: Scope) -> Block:
     def users(local: Tensor) -> int:
         return sum(any(local in child.reads or local in child.writes for child in run) for run in runs)
 
-    shared = (local for local in statement.locals if users(local) > 1)
+    crossing = union(partners(local) for local in statement.locals if users(local) > 1)
+    shared = (local for local in statement.locals if local in crossing)
     places = {local: at_row(replace(local, shape=(statement.stop, *local.shape)), statement.var) for local in shared}
     shell = replace(statement, locals=tuple(local for local in statement.locals if local not in places))
     return tuple(part for run in runs for part in with_body(shell, relocate(run, places)))
