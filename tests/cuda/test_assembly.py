@@ -18,6 +18,7 @@ from gradpipe.runtime.compiler import with_deep_stack
 from gradpipe.runtime.variants import Variant
 
 from .devices import compiled, strict
+from .test_mapping import REGULAR
 
 assembler = pytest.importorskip("gradpipe.cuda.assembler", reason="needs gradpipe[cuda]", exc_type=ImportError)
 
@@ -75,6 +76,12 @@ def test_every_function_keeps_to_its_type(dtype):
     other = "f64" if dtype == "float32" else "f32"
     arithmetic = re.findall(r"\b(?:add|sub|mul|fma|div)\.[\w.]*(f32|f64)", max(texts, key=len))
     assert arithmetic.count(other) < (1 if dtype == "float32" else len(arithmetic) / 10)
+
+
+def test_teams_that_loop_for_different_numbers_of_steps():
+    ptx = "".join(texts := ptx_of(REGULAR["loop"].pipeline, Variant(("x",), ("y",), batch=("x",))))
+    assemble(texts)
+    assert "bar.red.or" in ptx and "ld.volatile" in ptx
 
 
 def test_every_atomic():

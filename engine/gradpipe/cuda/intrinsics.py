@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import cuda
-from numba.cuda import libdevice, nvvmutils, types
+from numba.cuda import cgutils, libdevice, nvvmutils, types
 from numba.cuda.extending import intrinsic
 
 from gradpipe.cuda.primitives import COMBINERS, LIBRARY
@@ -106,16 +106,20 @@ def swap_until_done(builder: Any, address: ir.Value, bits: int, update: Emit) ->
     builder.position_at_end(done)
 
 
-wrapping_mul = on_integers("mul")
+def power(context: Any, base: Any, exponent: Any) -> Any:
+    """By squaring, from the exponent's highest bit. Not a device function, which numba can't type without a driver."""
 
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+        word = args[0].type
+        exponent = builder.select(builder.icmp_signed(">", args[1], word(0)), args[1], word(0))
+        result = cgutils.alloca_once_value(builder, word(1))
+        with cgutils.for_range(builder, word(63)) as loop:
+            is_odd = builder.trunc(builder.lshr(exponent, builder.sub(word(62), loop.index)), ir.IntType(1))
+            so_far = builder.load(result)
+            builder.store(builder.mul(builder.mul(so_far, so_far), builder.select(is_odd, args[0], word(1))), result)
+        return builder.load(result)
 
-def power(base: int, exponent: int) -> int:
-    result = 1
-    while exponent > 0:
-        if exponent & 1:
-            result = wrapping_mul(result, base)
-        base, exponent = wrapping_mul(base, base), exponent >> 1
-    return result
+    return types.int64(types.int64, types.int64), emit
 
 
 NAMESPACE: dict[str, Any] = {
@@ -131,9 +135,9 @@ NAMESPACE: dict[str, Any] = {
     "inf": inf,
     "nan": nan,
     "wrapping_add": on_integers("add"),
-    "wrapping_mul": wrapping_mul,
+    "wrapping_mul": on_integers("mul"),
     "wrapping_shl": on_integers("shl"),
-    "pow": cuda.jit(power, device=True),
+    "pow": intrinsic(power),
     "unsigned_floordiv": on_integers("udiv"),
     "unsigned_mod": on_integers("urem"),
 }
