@@ -72,6 +72,8 @@ class Function:
 
         # Inside a vector loop: its width, the active lanes (None for all), and its running reductions.
         self.lanes = 0
+        self.vector_depth = 0
+        self.prefetched: set[ir.Value] = set()
         self.mask: ir.Value | None = None
         self.partials: dict[Tensor, tuple[ir.Value, str]] = {}
 

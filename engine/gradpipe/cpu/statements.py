@@ -85,6 +85,7 @@ class Writer:
         f, stored = self.f, value(self.f, store.value)
 
         def write(address: memory.Address) -> ir.Value:
+            memory.prefetch(f, address, is_write=True)
             memory.store(f, address, stored.base if address.stride == 0 else f.vector(stored))
             return BIT(0)
 
@@ -274,6 +275,7 @@ class Writer:
         cells = {tensor: b.variable(total.type) for tensor, total in totals.items()}
         for tensor, total in totals.items():
             b.store(total, cells[tensor])
+        f.vector_depth, f.prefetched = len(b.loops) + 1, set()
         f.lanes, f.partials = lanes, {tensor: (cell, sums[tensor][1]) for tensor, cell in cells.items()}
         with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
             f.variables[loop.var] = Value(first, 1)

@@ -1,6 +1,7 @@
 """Expressions as LLVM values. Each is uniform, linear or varying across the lanes, and is computed once."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from llvmlite import ir
 
@@ -34,7 +35,7 @@ def compute(f: Function, node: Expr) -> Value:
         case Affine():
             return affine(f, node)
         case Load(tensor, index):
-            return Value.of(at_element(f, tensor, index, lambda address: memory.load(f, address)))
+            return Value.of(at_element(f, tensor, index, partial(streamed, f)))
         case Select():
             return select(f, node)
         case Require(ok, inner):
@@ -56,6 +57,11 @@ def compute(f: Function, node: Expr) -> Value:
             careful = op == "chain" and f.unit.careful
             return Value.of(arithmetic.mend_product(f.b, result, alike[0], alike[1], None) if careful else result)
     raise AssertionError(type(node).__name__)
+
+
+def streamed(f: Function, address: memory.Address) -> ir.Value:
+    memory.prefetch(f, address, is_write=False)
+    return memory.load(f, address)
 
 
 def multiply_add(f: Function, product: Apply, addend: Value, negated: bool = False) -> ir.Value:

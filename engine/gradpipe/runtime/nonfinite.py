@@ -22,11 +22,14 @@ def flagged(program: Program) -> Program:
     """
     total, flag = Tensor("zero_if_finite", FLOAT64), Tensor("not_finite", INT)
     sums: list[Statement] = []
-    for output in program.outputs:
-        if output.dtype in FLOATS:
-            index = index_over(output.shape)
+    last = total[()]
+    for output in (output for output in program.outputs if output.dtype in FLOATS):
+        index = index_over(output.shape)
+        if index:
             sums += nest(index, output.shape, Store(total, (), 0 * output[index], "add"))
-    body = (*fill(total, 0), *program.body, *sums, Store(flag, (), build.cast(~build.equal(total[()], 0), INT)))
+        else:  # a loss is known last, and the nests must not wait for it
+            last += build.cast(0 * output[()], FLOAT64)
+    body = (*fill(total, 0), *program.body, *sums, Store(flag, (), build.cast(~build.equal(last, 0), INT)))
     return replace(program, body=body, notices=(*program.notices, Notice(flag, NOT_FINITE)))
 
 
