@@ -122,9 +122,7 @@ def prefetch(f: Function, address: Address, is_write: bool) -> None:
         f.prefetched.add(buffer.address)
         for line in range(0, f.lanes * BYTES[address.dtype], LINE_BYTES):
             ahead = b.element(address.pointer, I8, PREFETCH_BYTES + line)
-            b.plumbing.call(
-                "llvm.prefetch.p0", VOID, ahead, I32(int(is_write)), I32(3), I32(1)
-            )  # data, into every cache
+            b.plumbing.call("llvm.prefetch.p0", VOID, ahead, I32(int(is_write)), I32(3), I32(1))
 
 
 def active(f: Function) -> ir.Value:

@@ -6,12 +6,13 @@ from functools import reduce
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, wrap
+from gradpipe.ir.analysis import Nest, certain, wrap
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Apply, Expr, Tensor, union
+from gradpipe.ir.expr import Apply, Expr, Tensor, ordered, union
 from gradpipe.ir.facts import Facts
-from gradpipe.ir.rewrite import bottom_up, map_expressions, map_statements
+from gradpipe.ir.rewrite import bottom_up, map_expressions, map_statements, replacing
 from gradpipe.ir.statements import Block, Loop, Program, Statement, Store, fill
+from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.gathers import is_safe
 from gradpipe.schedule.scopes import Scope, each_block
@@ -51,6 +52,32 @@ def shorten_recurrences(program: Program, setting: Setting) -> Program:
         return map_expressions([loop], bottom_up(regroup, changes))
 
     return replace(program, body=map_statements(program.body, reorder))
+
+
+def name_invariants(program: Program, setting: Setting) -> Program:
+    """loop: next = s * (x * x)  ->  q = x * x; loop: next = s * q
+
+    The adjoint then sums the derivative for `q` over the steps, and takes it on to `x` just once.
+    """
+
+    def transform(block: Block, scope: Scope) -> Iterator[Statement]:
+        for loop in block:
+            if not (isinstance(loop, Loop) and scope.is_in_nest) or has_check(loop):
+                yield loop
+                continue
+            changing = loop.writes.union(loop.locals)
+            sure = certain(*(store.value for store in loop.body if isinstance(store, Store)))
+            still = {node for node in sure if loop.var not in node.free and node.tensors.isdisjoint(changing)}
+            largest = {arg for node in sure - still for arg in node.args if arg in still}
+            names = {}
+            for node in ordered(largest):
+                if isinstance(node, Apply) and node.dtype in FLOATS and node.tensors and not node.may_fault:
+                    scalar = Tensor("invariant", node.dtype, (), ordered(changing)[0].stage)
+                    names[node] = scalar[()]
+                    yield Store(scalar, (), build.select(loop.start < loop.stop, node, 0))
+            yield replace(loop, body=map_expressions(loop.body, replacing(names)))
+
+    return each_block(program, transform)
 
 
 def sum_factors_first(program: Program, setting: Setting) -> Program:

@@ -7,7 +7,7 @@ from gradpipe.ir.verifier import verify
 from gradpipe.schedule.checks import hoist_checks
 from gradpipe.schedule.contractions import pack_factors
 from gradpipe.schedule.distribute import distribute
-from gradpipe.schedule.factors import shorten_recurrences, sum_factors_first
+from gradpipe.schedule.factors import name_invariants, shorten_recurrences, sum_factors_first
 from gradpipe.schedule.gathers import scatter_to_gather
 from gradpipe.schedule.interchange import sink_loops
 from gradpipe.schedule.kernels import CHOICES, make_kernels
@@ -15,6 +15,7 @@ from gradpipe.schedule.merge import merge_nests, share_conditions
 from gradpipe.schedule.padding import pad_boundaries
 from gradpipe.schedule.pointwise import assemble, drop_copies, inline
 from gradpipe.schedule.reciprocals import use_reciprocals
+from gradpipe.schedule.recompute import recompute_pairs
 from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
 from gradpipe.schedule.setting import Setting
 from gradpipe.schedule.simplify import expand_operators, remove_dead_code, simplify
@@ -32,6 +33,7 @@ PREPARE: tuple[Pass, ...] = (
     simplify,
     shorten_recurrences,
     sink_loops,
+    name_invariants,
     pad_boundaries,
     distribute,
 )
@@ -49,6 +51,7 @@ STREAMLINE: tuple[Pass, ...] = (
     assemble,
     drop_copies,
     simplify,
+    recompute_pairs,
     sum_factors_first,
     pack_factors,
     widen_sums,
