@@ -105,9 +105,9 @@ def speed_up(fleet: Fleet) -> None:
         fleet.service(dask_scheduler=fleet.cluster(1)) as (_, one),
         fleet.service(dask_scheduler=fleet.cluster(2)) as (_, two),
     ):
-        heavy = TINY | {"n": 500_000}
+        heavy = TINY | {"n": 2_000_000}
         rivals = {"no Dask": alone, "1 worker": one, "2 workers": two}
-        times = medians({name: lambda p=p: p.gradient(heavy, batch=["x"]) for name, p in rivals.items()}, turns=5)
+        times = medians({name: lambda p=p: p.gradient(heavy, batch=["x"]) for name, p in rivals.items()}, turns=3)
     print("a heavy batch: " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items()))
     print(f"2 workers are {times['1 worker'] / times['2 workers']:.2f} times as fast as 1")
 
