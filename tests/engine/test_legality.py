@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradpipe
 from gradpipe.language.models import parse_pipeline
+from gradpipe.runtime.buffers import release_idle
 from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.compiler import Compiler
 from gradpipe.settings import EngineSettings
@@ -21,10 +22,11 @@ def stage(name, expr, index="", **fields):
     return {"name": name, "expr": expr, "index": index.split()} | fields
 
 
-def compiled(inputs, *stages, tape_bytes=2**27, **fields):
+def compiled(inputs, *stages, tape_bytes=2**27, max_memory_bytes=2**32, **fields):
     """Builds only the variants that are called."""
     parsed = parse_pipeline({"inputs": inputs, "stages": list(stages), "outputs": ["y"]} | fields)
-    return CompiledPipeline(parsed, Compiler(parsed, "cpu", EngineSettings(tape_bytes=tape_bytes)))
+    settings = EngineSettings(tape_bytes=tape_bytes, max_memory_bytes=max_memory_bytes)
+    return CompiledPipeline(parsed, Compiler(parsed, "cpu", settings))
 
 
 def random(*shape):
@@ -191,3 +193,21 @@ def test_the_adjoint_finds_the_same_extreme_when_a_loop_uses_its_position():
     products = x.cumprod(axis=1)
     expected = (np.arange(20) <= products.argmax(axis=1, keepdims=True)) * products.max(axis=1, keepdims=True) / x
     assert_allclose(pipeline.gradient({"x": x}).gradients["x"], expected)
+
+
+@pytest.mark.parametrize("loss", ["log(sum(exp(-{}) {}))", "logsumexp(-{} {})"])
+def test_pairs_are_not_stored_across_a_global_sum(loss):
+    release_idle()
+    loss = loss.format("sum((x[i, d] - x[j, d])**2 for d in range(D))", "for i in range(N) for j in range(N)")
+    x, limit = random(3000, 3), 24 * 2**20  # the pairs take 72 MB
+    pipeline = compiled([tensor("x", "N D")], stage("y", loss), estimates={"N": 3000, "D": 3}, max_memory_bytes=limit)
+    result = pipeline.gradient({"x": x})
+    gaps = x[:5, None] - x
+    expected = (-4 * gaps * np.exp(-(gaps**2).sum(-1, keepdims=True) - result.outputs["y"])).sum(1)
+    assert_allclose(result.gradients["x"][:5], expected)
+
+
+def test_nested_kinks_compile_without_doubling():
+    function = {"name": "f", "args": ["u"], "expr": "relu(u) - 0.5 * relu(-u)"}
+    pipeline = compiled([tensor("x", "N")], stage("y", f"sum({'f(' * 40}x{')' * 40})"), functions=[function])
+    assert_array_equal(pipeline.gradient({"x": [-1, 2]}).gradients["x"], [0.5**40, 1])

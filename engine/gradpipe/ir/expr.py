@@ -48,6 +48,7 @@ class Tensor:
     shape: tuple["Expr", ...] = ()
     stage: str = ""
     is_derivative: bool = False
+    is_pairwise: bool = False  # too large to store, so it is fused with its readers before anything else
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> "Expr":

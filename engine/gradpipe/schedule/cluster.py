@@ -42,6 +42,9 @@ def cluster(
                 new.needs |= group.own | group.needs
         if new.summary is not None:
             near = [g for g in reversed(groups) if g.summary is not None and not g.tensors.isdisjoint(new.tensors)]
+            if any(tensor.is_pairwise for tensor in statement.writes):
+                pairs = {tensor for tensor in new.tensors if tensor.is_pairwise}
+                near = [group for group in near if group.tensors & pairs]
             for other in sorted(near, key=lambda group: not group.own & direct)[:CANDIDATES]:
                 new = joined(other, new, groups, join) or new
         groups.append(new)
