@@ -42,7 +42,7 @@ def test_keys_reach_neither_the_log_nor_the_workers(server, client):
     wait_until(lambda: "with-a-key" in server.log)
     assert "secret" not in server.log
     assert not any("GRADPIPE_API_KEYS" in worker.environ() for worker in server.workers())
-    assert "secret" not in repr(Settings(api_keys="secret"))
+    assert "hidden" not in repr(Settings(api_keys="hidden", shared_code_secret="hidden" * 3))
 
 
 def test_keys_that_are_set_but_blank_do_not_open_the_service():
