@@ -102,7 +102,9 @@ class S3Server(Daemon):
             "s3.port.iceberg": 0,
             "s3.config": "s3.json",
         }
-        super().__init__(folder, [tool("weed"), "server", "-s3", *(f"-{k}={v}" for k, v in flags.items())])
+        command = [tool("weed"), "server", "-s3", *(f"-{flag}={value}" for flag, value in flags.items())]
+        # Asked for several volumes just after its start, it holds up every write for 10 s.
+        super().__init__(folder, command, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})
         identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         url = f"http://127.0.0.1:{ports['s3.port']}"

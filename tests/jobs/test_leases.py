@@ -30,9 +30,11 @@ def claim(store, holder):
     return store.jobs.move(ID, lambda record: record.claimed(Lease(holder=holder, seconds=1e-9)))
 
 
-def abandon(store):
+def abandon(store, renewals=1):
     """The job once a patrol has seen its lease lapse."""
     claim(store, "dead")
+    for _ in range(renewals):
+        store.jobs.move(ID, lambda record: record.renewed(0))
     patrol = Patrol(store.jobs)
     patrol.round()
     patrol.round()
@@ -58,6 +60,11 @@ def test_a_job_fails_when_it_is_lost_again_and_again_without_a_step(store):
     store.jobs.move(ID, lambda record: record.saved("point", 1, 0))
     assert [abandon(store).status for _ in range(MOST_SETBACKS)] == ["queued"] * (MOST_SETBACKS - 1) + ["failed"]
     assert store.jobs.get(ID).error.code == "worker_lost"
+
+
+def test_claims_that_a_slow_store_never_confirmed_do_not_count_against_a_job(store):
+    create(store)
+    assert {abandon(store, renewals=0).status for _ in range(MOST_SETBACKS)} == {"queued"}
 
 
 def test_a_cancel_that_the_holder_never_saw_still_ends_the_job(store):

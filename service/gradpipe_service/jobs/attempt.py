@@ -79,6 +79,8 @@ class Attempt:
         except Error as error:
             if error.code in PASSING_FAULTS:
                 log.warning("a job was interrupted", job=self.record.id, detail=error.detail)
+                if error.code == "overloaded":  # Give the store time, since the tries are few.
+                    await asyncio.sleep(self._settings.job_lease_seconds)
                 return partial(JobRecord.lost, cause=error.detail)
             ending = Ending.failure(self._out_of_time() if error.code == "timeout" else error)
         except Exception:

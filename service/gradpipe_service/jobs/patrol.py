@@ -50,7 +50,4 @@ class Patrol:
 
     def _end_lease(self, lapsed: JobRecord) -> JobRecord | None:
         log.warning("a job's lease has lapsed", job=lapsed.id)
-        cause = "The replica that ran it stopped answering."
-        return self._store.move(
-            lapsed.id, lambda record: record.lost(cause) if record.lease == lapsed.lease else record
-        )
+        return self._store.move(lapsed.id, lambda record: record.lapsed() if record.lease == lapsed.lease else record)

@@ -2,7 +2,7 @@
 
     queued --claimed--> running --ended--> succeeded | failed | cancelled
        ^                   |
-       +--released, lost---+
+       +-------------------+  released, lapsed or lost
 
 A move is a pure function, since the store calls it again if another replica wrote first.
 """
@@ -92,6 +92,11 @@ class JobRecord(Ending, frozen=True):
 
     def released(self) -> Self:
         return self.ended(CANCELLED) if self.cancel_requested else self._with(status="queued", lease=None)
+
+    def lapsed(self) -> Self:
+        """A lease that was never renewed says nothing of the job: a slow store may have hidden the claim's success."""
+        assert self.lease
+        return self.lost("The replica that ran it stopped answering.") if self.lease.renewals else self.released()
 
     def lost(self, cause: str) -> Self:
         """A job that kills whatever runs it must not go round for ever."""
