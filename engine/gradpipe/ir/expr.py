@@ -226,7 +226,7 @@ class Require(Expr):
 
 
 Node = TypeVar("Node", bound=Expr)
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 _interning = Lock()
 
 

@@ -11,13 +11,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import gradpipe.runtime.compiled  # noqa: F401  Loaded now, so that the first request doesn't wait for it.
 import psutil
 import structlog
+
+import gradpipe.runtime.compiled  # noqa: F401  Loaded now, so that the first request doesn't wait for it.
+from gradpipe.errors import Error
 from gradpipe.runtime.buffers import release_idle
 from gradpipe.runtime.targets import describe_targets
-
-from gradpipe.errors import Error
 from gradpipe_service import logs
 from gradpipe_service.workers.channel import Channel, Finished, Started
 from gradpipe_service.workers.context import Context
