@@ -15,6 +15,7 @@ from gradpipe.schedule.setting import Setting
 
 ROUND_TRIP = 8  # what storing a value and loading it again costs, in multiplications
 LARGEST_INLINED = 300  # beyond this, merging nests does the same job without copying expressions
+ASSEMBLED_TERMS = 32  # likewise
 RECOMPUTED = 60  # a tensor of higher rank than its sources is worth this much work at each use
 
 
@@ -90,7 +91,7 @@ def assemble(program: Program, setting: Setting) -> Program:
             if first is None or not tensor.dtype.startswith("float"):
                 continue
             run = positions[:1]
-            for position in positions[1:]:
+            for position in positions[1:ASSEMBLED_TERMS]:
                 is_read = any(run[0] <= reader <= position for reader in uses.readers[tensor])
                 if is_read or not only_adds(block[position], tensor):
                     break
