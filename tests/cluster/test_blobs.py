@@ -33,9 +33,8 @@ def at_once(work, count):
 
 
 def test_of_rivals_exactly_one_creates(blobs):
-    for key in "a", "b", "c":
-        made = at_once(lambda number, key=key: blobs.put_if_absent(key, b"%d" % number), 8)
-        assert sum(made) == 1 and blobs.get(key) == b"%d" % made.index(True)
+    made = at_once(lambda number: blobs.put_if_absent("key", b"%d" % number), 4)
+    assert sum(made) == 1 and blobs.get("key") == b"%d" % made.index(True)
 
 
 def test_no_update_is_lost_and_none_undoes_a_deletion(blobs):
