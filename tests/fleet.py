@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -132,10 +133,14 @@ class S3Server(Daemon):
         return psutil.Process(self.process.pid).io_counters().write_chars
 
     def is_ready(self):
+        """Its first write may succeed and the next ones stall for 15 s, so several in a row must succeed."""
         with suppress(BotoCoreError, ClientError):
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.bucket)
-            return self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
+            for number in range(5):
+                self.client.put_object(Bucket=self.bucket, Key=f"ready/{number}", Body=b"ready")
+                time.sleep(0.3)
+            return True
         return False
 
 
