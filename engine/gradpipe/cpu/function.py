@@ -58,10 +58,10 @@ class Unit:
 
 
 class Function:
-    """`part` is the thread's number, in a function that runs on several."""
+    """`thread` is the thread's number, in a function that runs on several."""
 
-    def __init__(self, unit: Unit, function: ir.Function, frame: ir.Value, part: ir.Value | None = None) -> None:
-        self.unit, self.frame, self.part = unit, frame, part
+    def __init__(self, unit: Unit, function: ir.Function, frame: ir.Value, thread: ir.Value | None = None) -> None:
+        self.unit, self.frame, self.thread = unit, frame, thread
         self.b = Builder(function, unit.processor.features)
         self.variables: dict[Var, Value] = {}
         self.buffers: dict[Tensor, Buffer] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import IntEnum
 
 from llvmlite import ir
 
@@ -19,6 +20,14 @@ from gradpipe.ir.statements import THREADS, For, Loop, Program, Statement, walk,
 ENTRY = "run"
 FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
 PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
+
+
+class Context(IntEnum):
+    """The first words of what a kernel is given. Its variables and the addresses of its tensors follow."""
+
+    FRAME = 0
+    PARTS = 1
+    NEXT_PART = 2
 
 
 def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[ir.Module, Layout]:
@@ -94,6 +103,8 @@ def outline(caller: Function, statement: Statement) -> bool:
     tensors = sorted(ordered(statement.reads | statement.writes), key=lambda tensor: bool(tensor.shape))
     captured = [
         caller.frame,
+        value(caller, statement.stop).base if statement.threaded else I64(1),
+        caller.b.word(caller.frame, Word.THREADS),
         *(caller.variable(var).base for var in variables),
         *(caller.address(caller.buffers[tensor]) for tensor in tensors),
     ]
@@ -101,20 +112,20 @@ def outline(caller: Function, statement: Statement) -> bool:
     for position, word in enumerate(captured):
         b.store(word, b.element(context, I64, position))
 
-    kernel = internal(unit, "kernel", POINTER, POINTER, I64)
-    frame, given, part = kernel.args
-    f = Function(unit, kernel, frame, part)
-    for position, var in enumerate(variables, 1):
+    kernel = internal(unit, "kernel", POINTER, POINTER, I64, I64)
+    frame, given, part, thread = kernel.args
+    f = Function(unit, kernel, frame, thread)
+    for position, var in enumerate(variables, len(Context)):
         f.variables[var] = Value(f.b.word(given, position))
-    for position, tensor in enumerate(tensors, 1 + len(variables)):
+    for position, tensor in enumerate(tensors, len(Context) + len(variables)):
         storage.bind(f, tensor, f.b.word(given, position, POINTER))
     if statement.threaded:
         f.variables[statement.var] = Value(part)
         Writer(f).block(statement.body, statement.locals)
-        launch(caller, kernel, context, value(caller, statement.stop).base)
+        launch(caller, kernel, context, captured[Context.PARTS])
     else:
         Writer(f).statement(statement)
-        b.call(kernel, [caller.frame, context, I64(0)])
+        b.call(kernel, [caller.frame, context, I64(0), I64(0)])
     f.b.ret_void()
     caller.leave_if_failed()
     return True
@@ -125,27 +136,36 @@ def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value)
     b = f.b
     with b.if_else(b.icmp_signed("==", parts, I64(1))) as (alone, together):
         with alone:
-            b.call(kernel, [f.frame, context, I64(0)])
+            b.call(kernel, [f.frame, context, I64(0), I64(0)])
         with together:
-            # One "array" that starts at 0 with a stride of 1: its address is the number of the part.
+            # One "array" that starts at 0 with a stride of 1: its address is the number of the thread.
             arguments = b.variable(I64, 3)
-            for position, word in enumerate((I64(0), parts, I64(1))):
+            threads = b.word(f.frame, Word.THREADS)
+            for position, word in enumerate((I64(0), b.intrinsic("smin", parts, threads), I64(1))):
                 b.store(word, b.element(arguments, I64, position))
             pointers = [b.element(arguments, I64, position) for position in range(3)]
             parallel_for = b.inttoptr(b.word(f.frame, Word.PARALLEL_FOR), PARALLEL_FOR.as_pointer())
-            threads = b.trunc(b.word(f.frame, Word.THREADS), I32)
             worker = b.bitcast(emit_worker(f.unit, kernel), POINTER)
-            b.call(parallel_for, [worker, *pointers, context, I64(0), I64(1), threads])
+            b.call(parallel_for, [worker, *pointers, context, I64(0), I64(1), b.trunc(threads, I32)])
 
 
 def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
+    """A thread runs the part of its own number, and then whichever is next, until none is left."""
     worker = internal(unit, "worker", POINTER, POINTER, POINTER, POINTER)
     arrays, lengths, _, context = worker.args
     b = Builder(worker, unit.processor.features)
     first, count = b.word(arrays, 0), b.word(lengths, 0)
     with b.if_then(b.icmp_signed(">", count, I64(0))), subnormals_flushed(b, unit.processor):  # noqa: SIM117
-        with b.repeat(first, b.add(first, count), 1) as part:
-            b.call(kernel, [b.word(context, 0, POINTER), context, part])
+        with b.repeat(first, b.add(first, count), 1) as thread:
+            part, turn, done = b.variable(I64), b.append_basic_block(), b.append_basic_block()
+            b.store(thread, part)
+            b.branch(turn)
+            b.position_at_end(turn)
+            b.call(kernel, [b.word(context, Context.FRAME, POINTER), context, b.load(part, typ=I64), thread])
+            following = b.atomic_rmw("add", b.element(context, I64, Context.NEXT_PART), I64(1), "monotonic")
+            b.store(following, part)
+            b.cbranch(b.icmp_signed("<", following, b.word(context, Context.PARTS)), turn, done)
+            b.position_at_end(done)
     b.ret_void()
     return worker
 

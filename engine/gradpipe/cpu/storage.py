@@ -72,8 +72,8 @@ def reserved(f: Function, tensor: Tensor, slot: int, lanes: int) -> ir.Value:
     for extent in tensor.shape:
         size_in_bytes = b.fmul(size_in_bytes, b.sitofp(largest(f, extent), DOUBLE))
     position = I64(slot)
-    if f.part is not None:
-        position = b.add(b.call(thread_slots_start(f), [f.part]), position)
+    if f.thread is not None:
+        position = b.add(b.call(thread_slots_start(f), [f.thread]), position)
     address = b.call(reserve(f), [f.frame, position, size_in_bytes])
     with b.if_then(b.icmp_unsigned("==", b.ptrtoint(address, I64), I64(0)), likely=False):
         claim_fault(f, OUT_OF_MEMORY)
@@ -90,7 +90,7 @@ def take_slot(f: Function, tensor: Tensor) -> int:
     unit = f.unit
     if free := f.free_slots[kind(tensor)]:
         return free.pop()
-    if f.part is None:
+    if f.thread is None:
         unit.shared_slots += 1
         return unit.shared_slots - 1
     f.own_slots += 1

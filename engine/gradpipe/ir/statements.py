@@ -100,7 +100,7 @@ class For(Statement):
     """`for var in range(start, stop)`, or the same values downwards. Each iteration has its own `locals`.
 
     The scheduler sets the rest. With `lanes`, that many iterations run as one vector: `vectors` of those at a time
-    while enough are left, and then one at a time under a mask. If `threaded`, each iteration has its own thread.
+    while enough are left, and then one at a time under a mask. If `threaded`, threads share the iterations.
     """
 
     var: Var

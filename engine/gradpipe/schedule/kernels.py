@@ -20,6 +20,7 @@ from gradpipe.schedule.work import WORK_PER_THREAD, work
 CHOICES = (
     "fuse_rows",
     "use_threads",
+    "take_turns",
     "transpose_operands",
     "collapse_loops",
     "vectorise",

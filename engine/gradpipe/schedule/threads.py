@@ -18,6 +18,7 @@ from gradpipe.schedule.work import WORK_PER_THREAD, work
 
 PARTS = "_parts"  # no name of a user's starts so
 WORK_PER_COPIED_ELEMENT = 8
+MOST_TURNS, PARTS_PER_TURN = 8, 32  # a further turn is worth taking if it is this many times the least work
 SHARED_ROWS = 16  # threads meet at multiples of this, so that they share neither a vector nor a cache line
 
 
@@ -38,13 +39,14 @@ class Kernel:
     def __init__(self, rows: Rows, private: Sequence[Tensor], lasting: Copies, around: Surroundings) -> None:
         self.rows, self.around, self.setting = rows, around, around.setting
         self.length = build.trip_count(rows.start, rows.stop)
-        self.part = Var("part", (0, THREADS.bounds[1] - 1))
-        self.setup: list[Statement] = []
+        self.part = Var("part", (0, THREADS.bounds[1] * MOST_TURNS - 1))
         combines = {t: rows.uses[t].combine or "" for t in ordered(rows.shared) if t not in lasting.of}
-        self.parts, self.copies, places = self.deserved_parts(list(combines)), Copies.none(), {}
-        if not isinstance(self.parts, Const):
-            self.setup.append(Store(parts := Tensor(PARTS, INT), (), self.parts))
-            self.parts = parts[()]
+        self.deserved = self.deserved_parts(list(combines))
+        self.takes_turns = len(combines) == len(rows.shared) and self.setting.allows("take_turns")
+        self.count = Tensor(PARTS, INT)
+        self.parts, self.copies, places = build.const(1), Copies.none(), {}
+        if self.deserved.bounds[1] > 1:
+            self.parts = self.count[()]
             self.copies = Copies.make(combines, self.parts)
             places = {tensor: (lasting | self.copies).place(tensor, self.part) for tensor in rows.shared}
         inner = [tensor for tensor in private if rows.uses[tensor].axes and rows.uses[tensor].is_written]
@@ -58,26 +60,39 @@ class Kernel:
         if is_dense and not effort.tensors and any(effort.free < build.product(t.shape).free for t in copied):
             return build.const(1)  # only an edge of the tensor, such as a border, whatever the sizes
         copying = build.affine((build.product(tensor.shape), WORK_PER_COPIED_ELEMENT) for tensor in copied)
-        deserved = effort // build.maximum(copying, WORK_PER_THREAD)
-        return build.maximum(build.minimum(build.minimum(deserved, self.length), THREADS), 1)
+        return build.minimum(effort // build.maximum(copying, WORK_PER_THREAD), self.length)
+
+    def counting(self) -> Store:
+        """A part for each thread; or of a large kernel several, so that a thread which is ahead takes more."""
+        parts = build.maximum(build.minimum(self.deserved, THREADS), 1)
+        if self.takes_turns:
+            rows = self.unit if self.blocks.streams else build.maximum(self.blocks.height[()], self.unit)
+            turns = build.minimum(self.deserved // PARTS_PER_TURN, self.length // rows) // THREADS
+            parts *= build.select(THREADS > 1, build.maximum(build.minimum(turns, MOST_TURNS), 1), 1)
+        return Store(self.count, (), parts)
 
     def block(self) -> Block:
         """The kernel, and the nests after it, which are still to be scheduled."""
         low, high = self.rows.start, self.rows.start + self.length
         limits: list[Store] = []
+        setup = [] if self.blocks.streams else [self.blocks.choose_height(self.length)]
         if not isinstance(self.parts, Const):
+            setup.append(self.counting())
             names = {"low": self.part, "high": self.part + 1}
             limits = [Store(Tensor(name, INT), (), self.boundary(part)) for name, part in names.items()]
             low, high = (limit.tensor[()] for limit in limits)
-        height = () if self.blocks.streams else (self.blocks.choose_height(self.length),)
         clearing = plan_block(self.copies.clearing(self.part), self.around, {}).block
         body = (*limits, *clearing, *self.blocks.over(low, high))
         kernel = in_parts(self.part, self.parts, body, [limit.tensor for limit in limits], self.setting)
-        return (*self.transposing(), *self.setup, *height, kernel, *self.copies.merging())
+        return (*self.transposing(), *setup, kernel, *self.copies.merging())
+
+    @property
+    def unit(self) -> int:
+        is_long = self.setting.typical(self.length) >= 4 * SHARED_ROWS * self.setting.machine.cores
+        return SHARED_ROWS if is_long or self.blocks.granule >= SHARED_ROWS else 1
 
     def boundary(self, part: Expr) -> Expr:
-        is_long = self.setting.typical(self.length) >= 4 * SHARED_ROWS * self.setting.machine.cores
-        unit = SHARED_ROWS if is_long or self.blocks.granule >= SHARED_ROWS else 1
+        unit = self.unit
         units = (self.length + unit - 1) // unit
         offset = (units // self.parts * part + build.minimum(part, units % self.parts)) * unit
         return self.rows.start + build.minimum(offset, self.length)
