@@ -105,7 +105,7 @@ def speed_up(fleet: Fleet) -> None:
         fleet.service(dask_scheduler=fleet.cluster(1)) as (_, one),
         fleet.service(dask_scheduler=fleet.cluster(2)) as (_, two),
     ):
-        heavy = TINY | {"n": 2_000_000}
+        heavy = TINY | {"n": 600_000}
         rivals = {"no Dask": alone, "1 worker": one, "2 workers": two}
         times = medians({name: lambda p=p: p.gradient(heavy, batch=["x"]) for name, p in rivals.items()}, turns=3)
     print("a heavy batch: " + ", ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items()))
