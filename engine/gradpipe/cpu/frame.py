@@ -20,7 +20,8 @@ class Word(IntEnum):
     GROW = 3  # int64 grow(owner, slot, bytes): gives a slot a larger buffer, or returns 0
     OWNER = 4
     SLOTS = 5  # an array of (address, capacity): the shared slots, and then each thread's own
-    DETAILS = 6
+    GUESSING = 6
+    DETAILS = 7
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ class Unit:
     careful: bool
     sizes: dict[Var, int]  # their words in the frame
     carried: frozenset[Tensor]
+    final: frozenset[Tensor]  # the outputs that only one statement touches
     faults: dict[Fault, int] = field(default_factory=dict)
     shared_slots: int = 0
     thread_slots: int = 0
@@ -66,6 +67,7 @@ class Function:
         self.variables: dict[Var, Value] = {}
         self.buffers: dict[Tensor, Buffer] = {}
         self.unplaced: set[Tensor] = set()  # bound, but without memory until their shapes are known
+        self.misalignment: dict[Tensor, ir.Value] = {}  # the address bits that keep a store from going past the cache
         self.stack_bytes = 0
         self.own_slots = 0
         self.free_slots: defaultdict[object, list[int]] = defaultdict(list)
@@ -73,7 +75,7 @@ class Function:
         # Inside a vector loop: its width, the active lanes (None for all), and its running reductions.
         self.lanes = 0
         self.vector_depth = 0
-        self.prefetched: set[ir.Value] = set()
+        self.leading: set[Expr] = set()  # elements that are still to be prefetched
         self.mask: ir.Value | None = None
         self.partials: dict[Tensor, tuple[ir.Value, str]] = {}
 

@@ -42,6 +42,7 @@ def host() -> Processor:
         cheap_masks=has_avx512,
         cache_bytes=second_level_cache_bytes(),
         cores=os.cpu_count() or 1,
+        reruns=True,
     )
     return Processor(triple, config.CPU_NAME or llvm.get_host_cpu_name(), attributes, features, machine)
 

@@ -7,14 +7,14 @@ from math import gcd
 
 from llvmlite import ir
 
+from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Buffer, Function, Value
-from gradpipe.cpu.instructions import BIT, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
+from gradpipe.cpu.instructions import BIT, DOUBLE, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
 from gradpipe.cpu.maths.emitter import Literal, suffix
 from gradpipe.ir.dtypes import BOOL, BYTES
 
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # loading the whole span and shuffling it beats a gather
 TURNS_UNROLLED = 4
-LINE_BYTES, PREFETCH_BYTES = 64, 2048
 
 Update = Callable[[ir.Value, ir.Value], ir.Value]
 
@@ -114,15 +114,12 @@ def update_each_lane(f: Function, address: Address, values: ir.Value, update: Up
             store(f, place, update(load(f, place), load(f, replace(place, pointer=source))))
 
 
-def prefetch(f: Function, address: Address, is_write: bool) -> None:
-    """Ask early for the memory that a vector loop streams through, once for each tensor."""
-    b, buffer = f.b, address.buffer
-    is_outer = not buffer.lanes and buffer.slot is None
-    if address.stride == 1 and is_outer and len(b.loops) == f.vector_depth and buffer.address not in f.prefetched:
-        f.prefetched.add(buffer.address)
-        for line in range(0, f.lanes * BYTES[address.dtype], LINE_BYTES):
-            ahead = b.element(address.pointer, I8, PREFETCH_BYTES + line)
-            b.plumbing.call("llvm.prefetch.p0", VOID, ahead, I32(int(is_write)), I32(3), I32(1))
+def add_up(f: Function, address: Address, op: str, terms: ir.Value, dtype: str) -> None:
+    """Combine the lanes of a vector into one element."""
+    b = f.b
+    total = b.fold(terms, lambda x, y: combine(b, op, dtype, x, y))
+    total = total if dtype == address.dtype else b.fpext(total, DOUBLE)
+    store(f, address, combine(b, op, address.dtype, load(f, address), total))
 
 
 def active(f: Function) -> ir.Value:

@@ -7,15 +7,16 @@ from enum import IntEnum
 
 from llvmlite import ir
 
-from gradpipe.cpu import storage
+from gradpipe.cpu import storage, streams
 from gradpipe.cpu.frame import Layout, Word
 from gradpipe.cpu.function import Function, Unit, Value
 from gradpipe.cpu.host import Processor
 from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
 from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.values import value
+from gradpipe.ir import build
 from gradpipe.ir.expr import ordered
-from gradpipe.ir.statements import THREADS, For, Loop, Program, Statement, walk, writes
+from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, walk, writes
 
 ENTRY = "run"
 FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
@@ -47,7 +48,10 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
     module.triple = processor.triple
     loops = (statement for statement in walk(program.body) if isinstance(statement, Loop))
     carried = frozenset(tensor for loop in loops for carry in loop.carries for tensor in (carry.state, carry.next))
-    unit = Unit(module, processor, layout, careful, sizes | {THREADS: Word.THREADS}, carried)
+    final = frozenset(t for t in program.outputs if sum(t in s.reads | s.writes for s in program.body) == 1)
+    unit = Unit(
+        module, processor, layout, careful, sizes | {THREADS: Word.THREADS, GUESSING: Word.GUESSING}, carried, final
+    )
     unit.shared_slots = len(program.outputs)
     main = emit_main(unit, program)
     entry = ir.Function(module, main.ftype, ENTRY)
@@ -119,6 +123,9 @@ def outline(caller: Function, statement: Statement) -> bool:
         f.variables[var] = Value(f.b.word(given, position))
     for position, tensor in enumerate(tensors, len(Context) + len(variables)):
         storage.bind(f, tensor, f.b.word(given, position, POINTER))
+    for tensor in streams.write_once(statement) if unit.processor.is_x86 else ():
+        if not build.is_const(is_large := streams.is_large(f, tensor), False):
+            f.misalignment[tensor] = f.b.select(value(f, is_large).base, I64(streams.LINE_BYTES - 1), I64(-1))
     if statement.threaded:
         f.variables[statement.var] = Value(part)
         Writer(f).block(statement.body, statement.locals)
@@ -126,6 +133,8 @@ def outline(caller: Function, statement: Statement) -> bool:
     else:
         Writer(f).statement(statement)
         b.call(kernel, [caller.frame, context, I64(0), I64(0)])
+    if f.misalignment:
+        f.b.plumbing.call("llvm.x86.sse.sfence", VOID)  # such stores are not ordered with the others
     f.b.ret_void()
     caller.leave_if_failed()
     return True

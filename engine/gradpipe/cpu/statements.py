@@ -1,23 +1,20 @@
 """Statements as LLVM code. In a vector loop, branches become masks and inner loops run until every lane is done."""
 
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from llvmlite import ir
 
-from gradpipe.cpu import memory, storage
+from gradpipe.cpu import memory, storage, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
-from gradpipe.cpu.values import at_element, check, evaluate_early, lanes_against, multiply_add, value
+from gradpipe.cpu.values import at_element, check, hoist, multiply_add, value
+from gradpipe.cpu.vector_loops import VectorLoop
 from gradpipe.ir import build
-from gradpipe.ir.analysis import certain
-from gradpipe.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT, identity
-from gradpipe.ir.expr import Apply, Expr, Tensor, ordered
-from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, copy, stores, walk
-
-SUM_BLOCK = 128  # vectors that are summed, in their own type, before their total joins a float64 sum
+from gradpipe.ir.dtypes import FLOATS, INT, identity
+from gradpipe.ir.expr import Apply, Tensor, ordered
+from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, copy
 
 
 @dataclass(frozen=True)
@@ -77,21 +74,19 @@ class Writer:
                 with f.b.if_then(holds.base if mask is None else f.b.any(mask)), f.scope(mask):
                     self.block(body)
             case For() if statement.lanes > 1:
-                self.vector_loop(statement)
+                VectorLoop(f, statement, self.block).emit()
             case For() | Loop():
                 self.loop(statement)
 
     def assign(self, store: Store) -> None:
-        f, stored = self.f, value(self.f, store.value)
+        f, stored, element = self.f, value(self.f, store.value), store.tensor[store.index]
 
         def write(address: memory.Address) -> ir.Value:
-            memory.prefetch(f, address, is_write=True)
-            memory.store(f, address, stored.base if address.stride == 0 else f.vector(stored))
+            streams.store(f, store.tensor, element, address, stored.base if address.stride == 0 else f.vector(stored))
             return BIT(0)
 
         at_element(f, store.tensor, store.index, write)
         f.forget([store.tensor])
-        element = store.tensor[store.index]
         if not any(store.tensor in part.tensors for part in store.index):
             f.remember(element, Value.of(f.vector(stored)) if f.varies(element) else stored)
 
@@ -115,12 +110,13 @@ class Writer:
                 terms = term(tensor.dtype, f.lanes)
                 memory.update_each_lane(f, address, terms, lambda x, y: combine(b, op, tensor.dtype, x, y))
             elif address.stride or not f.lanes:
+                streams.prefetch(f, tensor[store.index], address, is_write=True)
                 memory.store(f, address, updated(memory.load(f, address), tensor.dtype))
             else:
                 terms = term(store.value.dtype, f.lanes)
                 if f.mask is not None:
                     terms = b.select(f.mask, terms, b.number(terms.type, identity(op, store.value.dtype)))
-                self.add_up(address, op, terms, store.value.dtype)
+                memory.add_up(f, address, op, terms, store.value.dtype)
             return BIT(0)
 
         is_product = isinstance(store.value, Apply) and store.value.op in ("mul", "chain")
@@ -134,31 +130,6 @@ class Writer:
         else:
             at_element(f, tensor, store.index, update)
             f.forget([tensor])
-
-    def add_up(self, address: memory.Address, op: str, terms: ir.Value, dtype: str) -> None:
-        """Combine the lanes of a vector into one element."""
-        b = self.f.b
-        total = b.fold(terms, lambda x, y: combine(b, op, dtype, x, y))
-        total = total if dtype == address.dtype else b.fpext(total, DOUBLE)
-        memory.store(self.f, address, combine(b, op, address.dtype, memory.load(self.f, address), total))
-
-    def hoist(self, loop: For | Loop) -> None:
-        """Before a loop that will run, evaluate what doesn't change in it."""
-        inner = [statement for statement in walk([loop]) if isinstance(statement, For | Loop)]
-        variables = {statement.var for statement in inner}
-        changing = loop.writes.union(*(statement.locals for statement in inner))
-        self.f.forget(changing)
-        unconditional: list[Expr] = []
-        for statement in loop.body:
-            if any(isinstance(part, Check) for part in walk([statement])):
-                break  # what follows may rely on it
-            unconditional += statement.expressions()[: 2 if isinstance(statement, Loop) else None]
-        roots = [part for statement in walk(loop.body) for part in statement.expressions()]
-
-        def is_invariant(node: Expr) -> bool:
-            return node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
-
-        evaluate_early(self.f, roots, certain(*unconditional), is_invariant)
 
     def loop(self, loop: For | Loop) -> None:
         """Lanes keep in step. Those with fewer iterations sit out the last ones, or going down, the first."""
@@ -180,7 +151,7 @@ class Writer:
 
         entering = None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))
         with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering):
-            self.hoist(loop)
+            hoist(f, loop)
             done = b.append_basic_block()
             bounds = (b.sub(most, I64(1)), I64(-1), -1) if loop.reverse else (I64(0), most, 1)
             with b.repeat(*bounds) as step:
@@ -239,51 +210,6 @@ class Writer:
         b.store(old, following.address)
         f.forget([carry.state, carry.next])
 
-    def vector_loop(self, loop: For) -> None:
-        f, b = self.f, self.f.b
-        start, stop = value(f, loop.start).base, value(f, loop.stop).base
-        sums = scalar_reductions(loop)
-        wide = loop.lanes * max(loop.vectors, 1)
-        with b.if_then(b.icmp_signed("<", start, stop)), f.scope(), ExitStack() as blocks:
-            self.hoist(loop)
-            is_blocked = any(op == "add" and tensor.dtype == FLOAT64 for tensor, (op, _) in sums.items())
-            if is_blocked and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * wide:
-                start = blocks.enter_context(b.repeat(start, stop, SUM_BLOCK * wide))
-                stop = b.intrinsic("smin", stop, b.intrinsic("sadd.sat", start, I64(SUM_BLOCK * wide)))
-            totals = {
-                t: b.number(shaped(value_type(dtype), wide), identity(op, dtype)) for t, (op, dtype) in sums.items()
-            }
-            if loop.vectors:
-                rest = b.sub(stop, b.urem(b.sub(stop, start), I64(wide)))
-                totals = self.sweep(loop, start, rest, wide, False, totals)
-                start = rest
-            for tensor, (op, dtype) in sums.items():
-                totals[tensor] = b.fold(totals[tensor], lambda x, y: combine(b, op, dtype, x, y), loop.lanes)  # noqa: B023
-            length = loop.stop - loop.start
-            if not (loop.vectors and length.bounds[0] == length.bounds[1] and length.bounds[0] % wide == 0):
-                totals = self.sweep(loop, start, stop, loop.lanes, True, totals)
-            for tensor, (op, dtype) in sums.items():
-                self.add_up(memory.locate(f, f.buffers[tensor], tensor.dtype, ()), op, totals[tensor], dtype)
-        f.forget(loop.writes)
-
-    def sweep(
-        self, loop: For, start: ir.Value, stop: ir.Value, lanes: int, masked: bool, totals: dict[Tensor, ir.Value]
-    ) -> dict[Tensor, ir.Value]:
-        """Run a range of the loop with this many lanes, carrying on the lanes' running totals."""
-        f, b = self.f, self.f.b
-        sums = scalar_reductions(loop)
-        cells = {tensor: b.variable(total.type) for tensor, total in totals.items()}
-        for tensor, total in totals.items():
-            b.store(total, cells[tensor])
-        f.vector_depth, f.prefetched = len(b.loops) + 1, set()
-        f.lanes, f.partials = lanes, {tensor: (cell, sums[tensor][1]) for tensor, cell in cells.items()}
-        with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
-            f.variables[loop.var] = Value(first, 1)
-            with f.scope(lanes_against(f, "<", b.sub(stop, first)) if masked else None):
-                self.block(loop.body, loop.locals)
-        f.lanes, f.partials = 0, {}
-        return {tensor: b.load(cells[tensor], typ=total.type) for tensor, total in totals.items()}
-
 
 def is_sized_by(statement: Statement, tensor: Tensor) -> bool:
     return isinstance(statement, If) and any(extent.tensors & statement.writes for extent in tensor.shape)
@@ -294,14 +220,3 @@ def loops_here(statement: Statement) -> list[Loop]:
     if isinstance(statement, If):
         return [loop for child in statement.body for loop in loops_here(child)]
     return [statement] if isinstance(statement, Loop) else []
-
-
-def scalar_reductions(loop: For) -> dict[Tensor, tuple[str, str]]:
-    """The outer scalars that a vector loop combines into: the operator, and the type of each lane's total."""
-    found: dict[Tensor, tuple[str, str]] = {}
-    flat = not any(isinstance(statement, For | Loop) for statement in walk(loop.body))
-    for store in stores(loop.body):
-        if store.combine and not store.index and store.tensor in loop.writes:
-            narrow = flat and store.value.dtype == FLOAT32 and found.get(store.tensor, ("", FLOAT32))[1] == FLOAT32
-            found[store.tensor] = store.combine, FLOAT32 if narrow else store.tensor.dtype
-    return found

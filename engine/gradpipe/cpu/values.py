@@ -1,22 +1,23 @@
 """Expressions as LLVM values. Each is uniform, linear or varying across the lanes, and is computed once."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 
 from llvmlite import ir
 
-from gradpipe.cpu import arithmetic, memory
+from gradpipe.cpu import arithmetic, memory, streams
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
-from gradpipe.ir.analysis import on_both_sides, own_cost
-from gradpipe.ir.dtypes import FLOATS, INT
+from gradpipe.ir.analysis import certain, invariant_in, on_both_sides, own_cost
+from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.operators import BOUNDARIES
+from gradpipe.ir.rewrite import locals_in
+from gradpipe.ir.statements import Check, For, Loop, walk
 
 WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
 WORTH_A_TEST = 60  # under a varying one, a side that costs more is skipped when no lane takes it
-NO_OVERFLOW = 2**61
 PROVEN = Value(BIT(1))  # a condition that has been checked
 
 
@@ -35,7 +36,7 @@ def compute(f: Function, node: Expr) -> Value:
         case Affine():
             return affine(f, node)
         case Load(tensor, index):
-            return Value.of(at_element(f, tensor, index, partial(streamed, f)))
+            return Value.of(at_element(f, tensor, index, partial(streamed, f, node)))
         case Select():
             return select(f, node)
         case Require(ok, inner):
@@ -59,8 +60,8 @@ def compute(f: Function, node: Expr) -> Value:
     raise AssertionError(type(node).__name__)
 
 
-def streamed(f: Function, address: memory.Address) -> ir.Value:
-    memory.prefetch(f, address, is_write=False)
+def streamed(f: Function, element: Expr, address: memory.Address) -> ir.Value:
+    streams.prefetch(f, element, address, is_write=False)
     return memory.load(f, address)
 
 
@@ -145,17 +146,20 @@ def pending(f: Function, roots: Iterable[Expr]) -> list[Expr]:
     return list(found)
 
 
+def harmless_in(f: Function) -> Callable[[Expr], bool]:
+    """A test of whether a node may be evaluated here even if nothing needs it."""
+
+    @cache
+    def is_harmless(node: Expr) -> bool:
+        risky = isinstance(node, Require) or (isinstance(node, Load) and bool(node.args))
+        return node in f.known or (not risky and all(map(is_harmless, node.args)))
+
+    return is_harmless
+
+
 def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: Callable[[Expr], bool]) -> None:
     """Evaluate here the largest wanted parts of the roots that are `sure` to be needed, or can do no harm."""
-    harmless: dict[Expr, bool] = {}
-
-    def is_harmless(node: Expr) -> bool:
-        if node not in harmless:
-            risky = isinstance(node, Require) or (isinstance(node, Load) and bool(node.args))
-            harmless[node] = node in f.known or (not risky and all(map(is_harmless, node.args)))
-        return harmless[node]
-
-    for eligible in (sure.__contains__, is_harmless):
+    for eligible in (sure.__contains__, harmless_in(f)):
         seen: set[Expr] = set()
         stack = list(reversed(roots))
         while stack:
@@ -167,6 +171,18 @@ def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: 
                 value(f, node)
             else:
                 stack += reversed(node.args)
+
+
+def hoist(f: Function, loop: For | Loop) -> None:
+    """Before a loop that will run, evaluate what doesn't change in it."""
+    f.forget(loop.writes.union(locals_in([loop])))
+    unconditional: list[Expr] = []
+    for statement in loop.body:
+        if any(isinstance(part, Check) for part in walk([statement])):
+            break  # what follows may rely on it
+        unconditional += statement.expressions()[: 2 if isinstance(statement, Loop) else None]
+    roots = [part for statement in walk(loop.body) for part in statement.expressions()]
+    evaluate_early(f, roots, certain(*unconditional), invariant_in(loop))
 
 
 def select(f: Function, node: Select) -> Value:

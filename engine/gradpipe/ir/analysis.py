@@ -1,11 +1,11 @@
 """Questions that several passes ask of expressions and nests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Apply, Expr, Require, Select, Var, nodes, union
 from gradpipe.ir.operators import OPERATORS
-from gradpipe.ir.statements import Block, For, Statement
+from gradpipe.ir.statements import Block, For, Loop, Statement, walk
 
 
 def certain(*roots: Expr) -> set[Expr]:
@@ -42,6 +42,26 @@ def own_cost(node: Expr) -> float:
 
 def cost(*roots: Expr) -> float:
     return sum(map(own_cost, nodes(*roots)))
+
+
+def path_cost(*roots: Expr) -> float:
+    """Of the longest chain of operations that wait for one another."""
+    longest: dict[Expr, float] = {}
+    for node in nodes(*roots):
+        longest[node] = own_cost(node) + max((longest[arg] for arg in node.args), default=0)
+    return max(longest.values(), default=0)
+
+
+def invariant_in(loop: For | Loop) -> Callable[[Expr], bool]:
+    """A test of whether a node has one value throughout the loop."""
+    inner = [statement for statement in walk([loop]) if isinstance(statement, For | Loop)]
+    variables = {statement.var for statement in inner}
+    changing = loop.writes.union(*(statement.locals for statement in inner))
+    return lambda node: node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
+
+
+def is_flat(block: Block) -> bool:
+    return not any(isinstance(statement, For | Loop) for statement in walk(block))
 
 
 @dataclass(frozen=True)
@@ -83,7 +103,7 @@ class Nest:
 
 def is_guarded(loop: For) -> bool:
     """Whether its range may fail, or read outside an array, where the loop wouldn't have been reached."""
-    return any(end.may_fault or any(tensor.shape for tensor in end.tensors) for end in loop.expressions())
+    return any(end.may_fault or end.reads_array for end in loop.expressions())
 
 
 def wrap(loops: Iterable[For], body: Iterable[Statement]) -> Block:

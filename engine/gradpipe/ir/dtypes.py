@@ -9,6 +9,7 @@ DTYPES = (BOOL, *INTEGERS, *FLOATS)
 
 BYTES = {dtype: np.dtype(dtype).itemsize for dtype in DTYPES}
 RANGES = {BOOL: (0, 1)} | {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in INTEGERS}
+NO_OVERFLOW = 2**61  # integers below this can be added and subtracted freely
 MAX_EXTENT = 2**40
 
 Number = bool | int | float

@@ -40,6 +40,7 @@ class Tensor:
 
     `shape` may mention sizes and load scalars that are written before the tensor is, but no loop's variable.
     A negative extent counts as 0.
+    `bounds` is a promise about an integer's elements.
     `stage` is the user's stage or input that it comes from. No name ever reaches generated code.
     """
 
@@ -49,6 +50,7 @@ class Tensor:
     stage: str = ""
     is_derivative: bool = False
     is_pairwise: bool = False  # too large to store, so it is fused with its readers before anything else
+    bounds: Bounds | None = None
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> "Expr":
@@ -79,6 +81,11 @@ class Expr:
         self.may_fault: bool = any(arg.may_fault for arg in args)
         self.branching: int = max((arg.branching for arg in args), default=0)
         self.serial = next(_serials)
+
+    @property
+    def reads_array(self) -> bool:
+        """Whether it loads more than scalars, and so may be evaluated only where its subscripts are valid."""
+        return any(tensor.shape for tensor in self.tensors)
 
     def __repr__(self) -> str:
         from gradpipe.ir.printer import show_expr
@@ -169,7 +176,7 @@ class Load(Expr):
     __match_args__ = ("tensor", "args")
 
     def __init__(self, tensor: Tensor, index: tuple[Expr, ...]) -> None:
-        super().__init__(tensor.dtype, index)
+        super().__init__(tensor.dtype, index, tensor.bounds)
         self.tensor = tensor
         self.tensors |= {tensor}
 

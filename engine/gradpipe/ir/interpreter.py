@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import INT, Number, convert
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var
-from gradpipe.ir.statements import THREADS, Block, Check, For, If, Loop, Program, Store
+from gradpipe.ir.statements import GUESSING, THREADS, Block, Check, For, If, Loop, Program, Store
 from gradpipe.ir.verifier import expect
 
 
@@ -30,7 +30,7 @@ class Machine:
 
     def __init__(self) -> None:
         self.memory: dict[Tensor, np.ma.MaskedArray[Any, Any]] = {}
-        self.variables: dict[Var, int] = {THREADS: 3}
+        self.variables: dict[Var, int] = {THREADS: 3, GUESSING: 0}
 
     def array(self, tensor: Tensor) -> np.ma.MaskedArray[Any, Any]:
         if tensor not in self.memory:

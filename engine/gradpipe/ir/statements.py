@@ -16,6 +16,8 @@ from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
 Block = tuple["Statement", ...]
 
 THREADS = Var("threads", (1, 4096))  # bound by the caller in every program
+# While this is 1 a program may guess. Its caller runs it again with 0 after a fault, or this notice.
+GUESSING, WRONG_GUESS = Var("guessing", (0, 1)), "A guess was wrong."
 
 
 @dataclass(frozen=True, eq=False)

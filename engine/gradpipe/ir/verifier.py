@@ -4,7 +4,7 @@ from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Require, Select, Tensor, Var, nodes
 from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.rewrite import locals_in
-from gradpipe.ir.statements import THREADS, Block, Check, For, If, Loop, Program, Store, walk, writes
+from gradpipe.ir.statements import GUESSING, THREADS, Block, Check, For, If, Loop, Program, Store, walk, writes
 
 
 class MalformedError(AssertionError):
@@ -28,7 +28,7 @@ def verify(program: Program) -> None:
     )
     expect(set(program.results) <= written, "an output is never written", set(program.results) - written)
     expect(len(set(program.results)) == len(program.results), "an output is repeated", program.results)
-    verify_scopes(program.body, sizes | {THREADS}, inputs | written)
+    verify_scopes(program.body, sizes | {THREADS, GUESSING}, inputs | written)
     for node in nodes(*(part for statement in walk(program.body) for part in statement.expressions())):
         verify_types(node)
 

@@ -4,6 +4,7 @@ import ctypes
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from math import inf
 from typing import Any
 
 import llvmlite
@@ -15,12 +16,14 @@ from gradpipe.cpu.objects import Executable, compile_program
 from gradpipe.cpu.threads import POOL
 from gradpipe.errors import Error
 from gradpipe.ir.expr import Fault
-from gradpipe.ir.statements import Program
+from gradpipe.ir.statements import WRONG_GUESS, Program
 from gradpipe.runtime import binding, buffers
 from gradpipe.schedule.machine import Machine
 from gradpipe.schedule.passes import optimise
 from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
+
+CALLS_AFTER_A_WRONG_GUESS = 32  # so that inputs which always mislead cost 3% more, and not double
 
 
 class CpuTarget:
@@ -54,6 +57,7 @@ class NativeRunner:
     def __init__(self, executable: Executable, layout: Layout, memory_limit: int) -> None:
         self.executable, self.layout, self.memory_limit = executable, layout, memory_limit
         self.workspaces: list[buffers.Workspace] = []
+        self.exact_calls = 0 if WRONG_GUESS in layout.notices else inf  # still to be made before guessing again
         self.frame_type = ctypes.c_int64 * layout.words
 
     def __call__(self, arguments: Sequence[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[str]]:
@@ -64,7 +68,8 @@ class NativeRunner:
             workspace = buffers.Workspace(slots, len(self.layout.output_ranks), self.memory_limit)
             self.workspaces.append(workspace)
         try:
-            frame = self.run(workspace, arguments)
+            self.exact_calls -= 1
+            frame = (self.exact_calls < 0 and self.guess(workspace, arguments)) or self.run(workspace, arguments)
             if frame[Word.FAULT] == OUT_OF_MEMORY and is_warm:
                 workspace.clear()  # larger buffers left from earlier calls may be all that stands in the way
                 frame = self.run(workspace, arguments)
@@ -74,10 +79,18 @@ class NativeRunner:
         finally:
             workspace.is_busy = False
 
-    def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]]) -> Any:
+    def guess(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]]) -> Any:
+        """The frame of a run whose guesses held, or None. A fault may be the result of a wrong one."""
+        frame = self.run(workspace, arguments, guessing=True)
+        if frame[Word.FAULT] or frame[self.layout.output_words[-1] + self.layout.notices.index(WRONG_GUESS)]:
+            self.exact_calls = CALLS_AFTER_A_WRONG_GUESS
+            return None
+        return frame
+
+    def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
         workspace.begin()
         table = ctypes.addressof(workspace.table)
-        frame = self.frame_type(0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table)
+        frame = self.frame_type(0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table, guessing)
         words: list[Any] = []
         for array in arguments:
             words += (array.ctypes.data, *array.shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest
-from gradpipe.ir.dtypes import BYTES, INT, RANGES
+from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index, Place, relocate, substitute
 from gradpipe.ir.statements import Block, For, Store, reads
@@ -51,7 +51,8 @@ class Blocks:
     def over(self, low: Expr, high: Expr) -> Block:
         if self.streams:
             return substitute(self.planned.block, {self.first: low, self.count: high - low})
-        height, first, count = self.height[()], Tensor("first", INT), Tensor("count", INT)
+        height = self.height[()]
+        first, count = (Tensor(var.name, INT, bounds=var.bounds) for var in (self.first, self.count))
         blocks = (high - low + height - 1) // height
         block = build.loop_var("block", 0, blocks)
         body = (
@@ -84,7 +85,7 @@ def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, 
     share = max(total // machine.cores, 1) if setting.allows("use_threads") else total
     typical = min(share, max(setting.typical(fitting) // TALL_STEP * TALL_STEP, TALL_STEP // 2))
 
-    height, first, count = Tensor("height", INT), Var("first", RANGES[INT]), Var("count")
+    height, first, count = Tensor("height", INT), Var("first", rows.bounds), Var("count")
     row = build.loop_var(rows.nests[0].var.name, 0, length)
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from math import ceil, prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, own_cost
-from gradpipe.ir.dtypes import FLOAT64, FLOATS
+from gradpipe.ir.analysis import Nest, own_cost, path_cost
+from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import Index, locals_in
-from gradpipe.ir.statements import Block, For, Loop, Store
+from gradpipe.ir.statements import Block, For, Loop, Store, walk
 from gradpipe.schedule.setting import Setting, is_read_from_data
 
 # In multiplications, of which a core starts two a cycle.
 BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE = 0.6, 1.4, 2, 3
 GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
-LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT = 8, 4, 3, 2.5
+LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT, EDGE_TEST = 8, 4, 3, 2.5, 2
+# A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
+LONG_PATH, STALLS = 14, 0.5
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,8 @@ class Costs:
         self.written = union(statement.writes for statement in box.body)
         self.work: defaultdict[Place, float] = defaultdict(float)
         self.indexing: defaultdict[Place, float] = defaultdict(float)
+        self.edge_tests: defaultdict[Place, float] = defaultdict(float)  # which a vector loop's interior leaves out
+        self.path = path_cost(*(part for statement in walk(box.body) for part in statement.expressions()))
         self.steps = 0.0  # of inner loops, in one iteration
         self.traffic: list[Traffic] = []
         self.ragged: set[Var] = set()  # inner variables that start at a different value in each iteration
@@ -89,7 +93,7 @@ class Costs:
         self.seen: set[Expr] = set()
         self.visit(box.body, ())
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
-        self.size = sum(self.work.values()) + sum(self.indexing.values()) + len(self.traffic)
+        self.size = sum(sum(kind.values()) for kind in (self.work, self.indexing, self.edge_tests)) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}
 
     def visit(self, block: Block, inner: tuple[For | Loop, ...]) -> None:
@@ -112,7 +116,9 @@ class Costs:
                     self.traffic.append(Traffic(node.tensor, node.args, place(node.free, node.tensors)))
                 elif not isinstance(node, Affine | Load):
                     is_float = any(part.dtype in FLOATS for part in (node, *node.args))
-                    (self.work if is_float else self.indexing)[place(node.free, node.tensors)] += own_cost(node)
+                    is_test = not node.reads_array and (node.dtype == BOOL or getattr(node, "op", "") in BOUNDARIES)
+                    kind = self.work if is_float else self.edge_tests if is_test else self.indexing
+                    kind[place(node.free, node.tensors)] += own_cost(node)
             if isinstance(statement, Store):
                 address = union(part.free for part in statement.index), union(part.tensors for part in statement.index)
                 self.is_wide |= statement.value.dtype == FLOAT64 and bool(statement.value.tensors)
@@ -203,9 +209,11 @@ class Costs:
             VECTOR_LOAD * self.runs(plan, t.place) if t.tensor in transposed else self.access(t, plan)
             for t in self.traffic
         )
+        at_edges = min(2 * self.lanes / self.trips[plan.vector], 1) if plan.vector is not None and plan.vectors else 1
         busy += sum(
-            weight * self.runs(plan, place) * (1 if plan.vector in place.variables else SCALAR_INTEGER)
-            for place, weight in self.indexing.items()
+            weight * self.runs(plan, place) * (share if plan.vector in place.variables else SCALAR_INTEGER)
+            for kind, share in ((self.indexing, 1), (self.edge_tests, EDGE_TEST * at_edges))
+            for place, weight in kind.items()
         )
         busy += LOOP_ENTRY * self.runs(plan, Place(frozenset()), len(plan.order) - 1)
         if plan.vector is not None and not plan.vectors:
@@ -214,5 +222,6 @@ class Costs:
         last = plan.order[-1]
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
         iterations = self.runs(plan, Place(frozenset()), len(plan.order))
+        busy += STALLS * self.path * iterations * (self.path >= LONG_PATH and not self.steps)
         waiting = iterations * (2 * self.size if is_sequential else LATENCY * (waits + 1.5 * self.steps) or 1)
         return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -52,7 +52,7 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     index = list(store.index)
     for axis, (position, extent) in enumerate(zip(store.index, store.tensor.shape, strict=True)):
         if position.free.isdisjoint(box.vars):
-            if any(tensor.shape for tensor in position.tensors):
+            if position.reads_array:
                 return (statement,)
             exists.append(build.within(position, 0, extent))
             continue

@@ -10,42 +10,57 @@ from gradpipe.ir.dtypes import BOOL, INT
 from gradpipe.ir.expr import Apply, Const, Expr, Load, Tensor, Var
 from gradpipe.ir.rewrite import clones, locals_in, relocate, rename, sliced, substitute, with_fresh_locals, without_axes
 from gradpipe.ir.statements import (
+    GUESSING,
+    WRONG_GUESS,
     Block,
     Carry,
     For,
     If,
     Loop,
+    Notice,
     Program,
     Statement,
     Store,
     copy,
+    fill,
     guarded,
     index_over,
     nest,
     reads,
     stores,
+    walk,
     writes,
 )
+from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.dependence import accesses, role
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
 SMALL_STATE = 32  # elements of one tensor that each lane may hold
-SAMPLE, ROUNDS = 1024, 4
+SAMPLE, SAMPLED_SHARE, ROUNDS = 1024, 64, 4
 ZERO = build.const(0)
 
 
 def sink_loops(program: Program, setting: Setting) -> Program:
     """loop t: for i: next[i] = f(s[i])  ->  for i: loop t: next = f(s)"""
+    missed = Tensor("wrong_guess", INT) if setting.machine.reruns and setting.allows("guess_steps") else None
 
     def transform(block: Block, scope: Scope) -> Block:
         result: Block = ()
         for statement in block:
             sunk = isinstance(statement, Loop) and not scope.is_in_nest and Elementwise.of(statement, scope)
-            result = (*rename(result, sunk.initial), *sunk.block()) if sunk else (*result, statement)
+            if sunk:
+                # Of the many solves inside a loop, one would nearly always be guessed wrong.
+                result = (*rename(result, sunk.initial), *sunk.block(None if scope.loops else missed))
+            else:
+                result = (*result, statement)
         return result
 
-    return each_block(program, transform)
+    program = each_block(program, transform)
+    if not missed or missed not in writes(program.body):
+        return program
+    notices = (*program.notices, Notice(missed, WRONG_GUESS))
+    return replace(program, body=fill(missed, 0) + program.body, notices=notices)
 
 
 class Elementwise:
@@ -85,7 +100,8 @@ class Elementwise:
             return None
         return Elementwise(loop, index, tuple(step), vote)
 
-    def block(self) -> Block:
+    def block(self, missed: Tensor | None) -> Block:
+        """Given a flag to raise if it is wrong, the count of steps may be a guess, which the last step then tests."""
         loop = self.loop
         if not self.vote:
             steps = replace(loop, count=None)
@@ -93,8 +109,18 @@ class Elementwise:
             return count + self.for_each(self.shape, [(steps, self.step)], keep=True)
         total = loop.count or Tensor("steps", INT)
         counted = replace(loop, stop=build.minimum(build.maximum(total[()], 0), loop.stop), condition=None, count=None)
-        step = tuple(statement for statement in self.step if self.vote not in statement.reads | statement.writes)
-        return self.counting(total) + self.for_each(self.shape, [(counted, step)], keep=True)
+        voting = tuple(statement for statement in self.step if self.vote in statement.reads | statement.writes)
+        step = tuple(statement for statement in self.step if statement not in voting)
+        if not missed or loop.condition is None or any(map(may_fail, voting)):
+            never = build.const(False, BOOL)
+            return self.counting(total, never) + self.for_each(self.shape, [(counted, step)], keep=True)
+
+        last, outcome = counted.stop - 1, {self.vote: replace(self.vote)}
+        start, *votes = rename((statement for statement in voting if self.vote in statement.writes), outcome)
+        testing = self.for_each(self.shape, [(counted, step + guarded(build.equal(loop.var, last), *votes))], keep=True)
+        goes_on = Store(missed, (), build.cast(loop.condition & (counted.stop < loop.stop), INT), "max")
+        verdict = substitute([*(s for s in voting if self.vote not in s.writes), goes_on], {loop.var: last})
+        return (*self.counting(total, GUESSING > 0), start, *testing, *guarded(last >= 0, *rename(verdict, outcome)))
 
     def for_each(
         self, shape: Sequence[Expr], loops: Iterable[tuple[Loop, Block]], *after: Statement, keep: bool
@@ -122,12 +148,12 @@ class Elementwise:
         innermost = For(self.index[-1], ZERO, shape[-1], (*body, *after), (*small.values(), *counts))
         return nest(self.index[:-1], shape[:-1], innermost)
 
-    def counting(self, total: Tensor) -> Block:
+    def counting(self, total: Tensor, guessing: Expr) -> Block:
         """Find the first step at which no element votes to go on.
 
         Any element that votes at every step from a lower bound onwards gives a greater lower bound. A sample gives
         the first, and rounds over all the elements raise it until it stays. If they don't settle soon, because
-        votes come and go, the steps are counted the plain way.
+        votes come and go, the steps are counted the plain way. When `guessing`, the sample's bound is taken.
         """
         loop, vote = self.loop, self.vote
         known, before, took = Tensor("steps_known", INT), Tensor("steps_before", INT), Tensor("steps_more", INT)
@@ -136,10 +162,9 @@ class Elementwise:
         notices = {s.tensor for s in self.step if isinstance(s, Store) and vote in s.reads}
         quiet = tuple(s for s in self.step if s.writes.isdisjoint(loop.writes - notices))
         sure = build.minimum(build.maximum(known[()] - 1, 0), loop.stop)
-        shape = (
-            build.select(build.equal(number, 0), build.minimum(self.shape[0], SAMPLE), self.shape[0]),
-            *self.shape[1:],
-        )
+        rows = self.shape[0]
+        sample = build.minimum(rows, build.maximum(rows // SAMPLED_SHARE, SAMPLE))
+        shape = (build.select(number > 0, rows, sample), *self.shape[1:])
         loops = [
             (replace(loop, stop=sure, condition=None, count=None), tuple(s for s in quiet if not s.writes & notices)),
             (replace(loop, start=sure, count=took), tuple(s for part in quiet for s in when_due(part, notices))),
@@ -152,7 +177,7 @@ class Elementwise:
             (Store(found, (), known[()]), Store(last, (), known[()]), *search),
             (found, last),
             carries=(Carry(known, found), Carry(before, last)),
-            condition=build.equal(number, 0) | (found[()] > known[()]),
+            condition=~guessing & (build.equal(number, 0) | (found[()] > known[()])),
         )
         twins = clones((loop.writes - notices - {total}) | set(locals_in([loop])))
         start = [statement for state in self.states for statement in copy(twins[state], self.initial[state])]
@@ -162,7 +187,7 @@ class Elementwise:
             Store(before, (), ZERO),
             rounds,
             Store(total, (), known[()]),
-            If(before[()] < known[()], plain),
+            If(~guessing & (before[()] < known[()]), plain),
         )
 
 
@@ -183,6 +208,10 @@ def voting_flag(loop: Loop) -> Tensor | None:
     users = [s for s in loop.body if flag in s.reads]
     is_apart = all(s.writes == {flag} for s in voters)
     return flag if is_vote and is_apart and all(is_notice(s, loop) for s in users) else None
+
+
+def may_fail(statement: Statement) -> bool:
+    return has_check(statement) or any(part.may_fault for inner in walk([statement]) for part in inner.expressions())
 
 
 def is_notice(statement: Statement, loop: Loop) -> bool:

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Machine:
-    """`cache_bytes` is one core's second-level cache. With `cheap_masks`, a masked access costs no more."""
+    """`cache_bytes` is one core's second-level cache. With `cheap_masks`, a masked access costs no more.
+
+    If its runtime `reruns` a program after a wrong guess, programs may guess.
+    """
 
     vector_bytes: int
     registers: int
     cheap_masks: bool
     cache_bytes: int
     cores: int
+    reruns: bool = False

@@ -1,12 +1,13 @@
 """Value and gradient in one sweep: nests over the same iterations become one, and share their subexpressions."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import relocate, replacing, substitute, without_axes
-from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, walk, writes
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, stores, walk, writes
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.cluster import cluster
 from gradpipe.schedule.contractions import is_contraction
@@ -89,16 +90,25 @@ def with_shared_conditions(body: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def with_scalars(statement: Statement, inner: set[Tensor]) -> Block:
-    """Tensors of which each iteration sets and uses only its own element become locals."""
+    """Where each iteration sets and uses only its own element of a tensor, a local holds that element.
+
+    An `inner` tensor, which nothing else uses, is then gone. Another is stored once, in place of several times.
+    """
     box = Nest.of(statement)
-    if not box.loops or not (candidates := inner & statement.writes):
+    writers = Counter(store.tensor for store in stores(box.body))
+    if not box.loops or not (candidates := {t for t in statement.writes if t in inner or writers[t] > 1}):
         return (statement,)
     uses = accesses(box.body)
     scalars: dict[Tensor, Tensor] = {}
+    kept: list[Statement] = []
     for tensor in ordered(candidates):
         first = next(child for child in box.body if tensor in child.reads | child.writes)
-        is_set_first = isinstance(first, Store) and not first.combine and tensor not in first.reads
-        if is_set_first and len({use.index for use in uses[tensor]}) == 1 and tensor.shape:
+        if not (isinstance(first, Store) and not first.combine and tensor not in first.reads and tensor.shape):
+            continue
+        is_steady = not any(part.tensors or part.may_fault for part in first.index)
+        if len({use.index for use in uses[tensor]}) == 1 and (tensor in inner or is_steady):
             scalars[tensor] = replace(tensor, shape=())
+            kept += [] if tensor in inner else [Store(tensor, first.index, scalars[tensor][()])]
     body = relocate(box.body, {old: without_axes(new, len(old.shape)) for old, new in scalars.items()})
-    return wrap((*box.loops[:-1], replace(box.loops[-1], locals=(*box.loops[-1].locals, *scalars.values()))), body)
+    innermost = replace(box.loops[-1], locals=(*box.loops[-1].locals, *scalars.values()))
+    return wrap((*box.loops[:-1], innermost), (*body, *kept))

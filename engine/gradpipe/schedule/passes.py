@@ -19,6 +19,7 @@ from gradpipe.schedule.recompute import recompute_pairs
 from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
 from gradpipe.schedule.setting import Setting
 from gradpipe.schedule.simplify import expand_operators, remove_dead_code, simplify
+from gradpipe.schedule.tables import tabulate
 from gradpipe.schedule.twins import merge_twin_loops
 from gradpipe.schedule.widen import widen_sums
 
@@ -62,10 +63,13 @@ STREAMLINE: tuple[Pass, ...] = (
     share_conditions,
     remove_dead_code,
     use_reciprocals,
+    tabulate,
 )
 
 REQUIRED = {"expand_operators"}
-OPTIONAL = sorted({step.__name__ for step in (*PREPARE, *STREAMLINE, make_kernels)} - REQUIRED | set(CHOICES))
+OPTIONAL = sorted(
+    {step.__name__ for step in (*PREPARE, *STREAMLINE, make_kernels)} - REQUIRED | {"guess_steps", *CHOICES}
+)
 
 
 def run(passes: Iterable[Pass], program: Program, setting: Setting) -> Program:

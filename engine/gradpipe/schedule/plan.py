@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, cost, wrap
+from gradpipe.ir.analysis import Nest, cost, is_flat, wrap
 from gradpipe.ir.expr import Tensor, Var, union
 from gradpipe.ir.rewrite import Place, relocate
 from gradpipe.ir.statements import Block, For, Loop, Statement, Store, stores, walk
 from gradpipe.schedule.collapse import collapsed
 from gradpipe.schedule.contractions import is_contraction
-from gradpipe.schedule.costs import Costs, Plan, Surroundings
+from gradpipe.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
 from gradpipe.schedule.dependence import role
 from gradpipe.schedule.panels import Product
-from gradpipe.schedule.scalars import is_flat, iteration, literal_trips, unrolled
+from gradpipe.schedule.scalars import iteration, literal_trips, unrolled
 from gradpipe.schedule.scopes import rehoused
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
@@ -127,7 +127,8 @@ class Planner:
         # Several vectors in flight hide the latency of a running sum, or of an inner loop.
         is_summed = any(vector not in union(part.free for part in s.index) for s in stores(self.box.body))
         is_waiting = size <= JAMMED_BODY if is_deep else is_summed and size <= LIGHT_BODY
-        most = 8 if self.is_contraction else 4 if is_waiting else 1
+        is_stalling = self.costs.path >= LONG_PATH and size <= JAMMED_BODY
+        most = 8 if self.is_contraction else 4 if is_waiting else 2 if is_stalling else 1
         widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
         if not self.is_contraction:
             widths = sorted({1, widths[-1]})

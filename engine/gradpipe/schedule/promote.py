@@ -72,7 +72,7 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
             for outer in reversed(ranges):
                 runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
             yield (tensor, index), (combine, runs)
-        elif not any(part.may_fault or any(source.shape for source in part.tensors) for part in index):
+        elif not any(part.may_fault or part.reads_array for part in index):
             inside = (build.within(part, 0, extent) for part, extent in zip(index, tensor.shape, strict=True))
             yield (tensor, index), (combine, build.all_of(inside))
 

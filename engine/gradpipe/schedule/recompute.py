@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gradpipe.ir.expr import Const, Expr, Tensor, ordered
 from gradpipe.ir.rewrite import rename, with_fresh_locals
-from gradpipe.ir.statements import Block, Program, reads, writes
+from gradpipe.ir.statements import Block, Loop, Program, reads, writes
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.pointwise import Uses
 from gradpipe.schedule.scopes import Scope, each_block
@@ -25,8 +25,9 @@ def recompute_pairs(program: Program, setting: Setting) -> Program:
         return setting.bytes(tensor) > most_bytes and not any(sizes(tensor.shape) <= sizes(t.shape) for t in data)
 
     def transform(block: Block, scope: Scope) -> Block:
-        pairs = {t: replace(t, is_pairwise=True) for t in ordered(scope.private) if not scope.loops and is_pairwise(t)}
-        if not pairs:
+        tapes = writes(statement for statement in block if isinstance(statement, Loop))
+        pairs = {t: replace(t, is_pairwise=True) for t in ordered(scope.private - tapes) if is_pairwise(t)}
+        if scope.loops or not pairs:
             return block
         block = rename(block, pairs)
         uses = Uses(block)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis import Nest, wrap
-from gradpipe.ir.expr import Expr, Tensor
+from gradpipe.ir.expr import Bounds, Expr, Tensor
 from gradpipe.ir.statements import For, Loop, Statement, walk
 from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, roles
 from gradpipe.schedule.setting import Setting
@@ -42,6 +42,11 @@ class Rows:
     @property
     def stop(self) -> Expr:
         return self.nests[0].stop
+
+    @property
+    def bounds(self) -> Bounds:
+        """Of any place between two rows, or at either end."""
+        return self.start.bounds[0], max(self.start.bounds[1], self.stop.bounds[1])
 
 
 def by_rows(statement: Statement, setting: Setting, temporaries: Set[Tensor] = frozenset()) -> Rows | None:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Set
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis import is_flat
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expr import Const, Expr, Load, Tensor
 from gradpipe.ir.rewrite import bottom_up, clones, map_expressions, rename, substitute, with_body, with_fresh_locals
-from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, stores, walk
+from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, reads, stores
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
@@ -17,10 +18,6 @@ def literal_trips(loop: For) -> int | None:
     if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
         return max(int(loop.stop.value - loop.start.value), 0)
     return None
-
-
-def is_flat(block: Block) -> bool:
-    return not any(isinstance(statement, For | Loop) for statement in walk(block))
 
 
 def iteration(loop: For, value: Expr) -> Block:

@@ -85,4 +85,4 @@ def size_names(*roots: Expr) -> set[str]:
 
 
 def is_read_from_data(loop: For | Loop) -> bool:
-    return any(tensor.shape for tensor in loop.start.tensors | loop.stop.tensors)
+    return loop.start.reads_array or loop.stop.reads_array

@@ -79,7 +79,7 @@ class Kernel:
         if not isinstance(self.parts, Const):
             setup.append(self.counting())
             names = {"low": self.part, "high": self.part + 1}
-            limits = [Store(Tensor(name, INT), (), self.boundary(part)) for name, part in names.items()]
+            limits = [Store(Tensor(n, INT, bounds=self.rows.bounds), (), self.boundary(at)) for n, at in names.items()]
             low, high = (limit.tensor[()] for limit in limits)
         clearing = plan_block(self.copies.clearing(self.part), self.around, {}).block
         body = (*limits, *clearing, *self.blocks.over(low, high))

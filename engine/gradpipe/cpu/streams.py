@@ -1,0 +1,81 @@
+"""Arrays that a vector loop streams through: fetching them early, and writing large ones past the cache."""
+
+from llvmlite import ir
+
+from gradpipe.cpu import memory
+from gradpipe.cpu.function import Function
+from gradpipe.cpu.instructions import I8, I32, I64, VOID, lanes_of
+from gradpipe.cpu.memory import Address
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import BYTES, FLOATS
+from gradpipe.ir.expr import Expr, Load, Tensor, nodes, ordered
+from gradpipe.ir.statements import Block, For, Statement, Store, loads, stores
+
+LINE_BYTES, PREFETCH_BYTES = 64, 2048
+# From these sizes on, writing straight to memory beats fetching each line first. A temporary must be fetched back.
+LARGE_RESULT_BYTES, LARGE_TEMPORARY_BYTES = 4 * 2**20, 32 * 2**20
+
+
+def leading(body: Block) -> set[Expr]:
+    """Of each tensor, the element that lies furthest ahead. A stencil's other rows were fetched in their turn."""
+    elements = [*loads(body), *(store.tensor[store.index] for store in stores(body))]
+    elements.sort(key=lambda element: [build.terms(part)[1] for part in element.args])
+    return set({element.tensor: element for element in elements if isinstance(element, Load)}.values())
+
+
+def prefetch(f: Function, element: Expr, address: Address, is_write: bool) -> None:
+    b, buffer = f.b, address.buffer
+    is_outer = not buffer.lanes and buffer.slot is None
+    if address.stride == 1 and is_outer and len(b.loops) == f.vector_depth and element in f.leading:
+        f.leading.remove(element)
+        for line in range(0, f.lanes * BYTES[address.dtype], LINE_BYTES):
+            ahead = b.element(address.pointer, I8, PREFETCH_BYTES + line)
+            b.plumbing.call("llvm.prefetch.p0", VOID, ahead, I32(int(is_write)), I32(3), I32(1))
+
+
+def write_once(kernel: Statement) -> list[Tensor]:
+    """The arrays that a kernel only assigns, in vector loops. It reads them, if at all, while they are in registers."""
+    found = {tensor for tensor in kernel.writes if tensor.shape and tensor.dtype in FLOATS}
+
+    def visit(block: Block, is_in_vector: bool) -> None:
+        stored: set[Expr] = set()
+        for statement in block:
+            read = (node for node in nodes(*statement.expressions()) if isinstance(node, Load))
+            found.difference_update(load.tensor for load in read if load not in stored)
+            if isinstance(statement, Store):
+                stored.add(statement.tensor[statement.index])
+                if statement.combine or not is_in_vector:
+                    found.discard(statement.tensor)
+            visit(statement.children(), is_in_vector or (isinstance(statement, For) and statement.lanes > 1))
+
+    visit((kernel,), False)
+    return ordered(found)
+
+
+def is_large(f: Function, tensor: Tensor) -> Expr:
+    """Whether a tensor that is written once should go past the cache."""
+    machine = f.unit.processor.machine
+    fixed = LARGE_RESULT_BYTES if tensor in f.unit.final else LARGE_TEMPORARY_BYTES
+    return build.product(tensor.shape) >= max(fixed, machine.cache_bytes * machine.cores) // BYTES[tensor.dtype]
+
+
+def store(f: Function, tensor: Tensor, element: Expr, address: Address, value: ir.Value) -> None:
+    """Past the cache if the tensor is large, and the lanes fill whole lines."""
+
+    def cached() -> None:
+        prefetch(f, element, address, is_write=True)
+        memory.store(f, address, value)
+
+    b, size = f.b, lanes_of(value) * BYTES[address.dtype]
+    if tensor not in f.misalignment or address.stride != 1 or size % LINE_BYTES:
+        cached()
+        return
+    is_whole = b.icmp_unsigned("==", b.and_(b.ptrtoint(address.pointer, I64), f.misalignment[tensor]), I64(0))
+    if f.mask is not None:
+        is_whole = b.and_(is_whole, b.icmp_signed("==", b.bits(f.mask), ir.IntType(f.lanes)(-1)))
+    with b.if_else(is_whole) as (whole, otherwise):
+        with whole:
+            written = b.store(value, address.pointer, align=LINE_BYTES)
+            written.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
+        with otherwise:
+            cached()

@@ -1,0 +1,123 @@
+"""A vector loop: whole vectors over its interior, and masked ones for what is before and after that."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+
+from llvmlite import ir
+
+from gradpipe.cpu import memory, streams
+from gradpipe.cpu.arithmetic import combine
+from gradpipe.cpu.function import Function, Value
+from gradpipe.cpu.instructions import I64, shaped, value_type
+from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
+from gradpipe.ir.analysis import invariant_in
+from gradpipe.ir.dtypes import FLOAT32, FLOAT64, identity
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.statements import Block, For, Loop, stores, walk, writes
+from gradpipe.schedule.interior import Interior, interior
+from gradpipe.schedule.scalars import literal_trips
+
+SUM_BLOCK = 128  # vectors that are summed, in their own type, before their total joins a float64 sum
+
+Cells = dict[Tensor, ir.Value]  # each lane's running total of a scalar
+
+
+class VectorLoop:
+    def __init__(self, f: Function, loop: For, write: Callable[[Block, Iterable[Tensor]], None]) -> None:
+        self.f, self.b, self.loop, self.write = f, f.b, loop, write
+        self.sums = scalar_reductions(loop)
+        self.wide = loop.lanes * max(loop.vectors, 1)
+
+    def emit(self) -> None:
+        f, b, loop = self.f, self.b, self.loop
+        start, stop = value(f, loop.start).base, value(f, loop.stop).base
+        with b.if_then(b.icmp_signed("<", start, stop)), f.scope(), ExitStack() as blocks:
+            hoist(f, loop)
+            is_blocked = any(op == "add" and tensor.dtype == FLOAT64 for tensor, (op, _) in self.sums.items())
+            if is_blocked and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * self.wide:
+                start = blocks.enter_context(b.repeat(start, stop, SUM_BLOCK * self.wide))
+                stop = b.intrinsic("smin", stop, b.intrinsic("sadd.sat", start, I64(SUM_BLOCK * self.wide)))
+            totals = self.cells(loop.lanes)
+            self.run(start, stop, totals)
+            for tensor, (op, dtype) in self.sums.items():
+                address = memory.locate(f, f.buffers[tensor], tensor.dtype, ())
+                memory.add_up(f, address, op, self.total(totals, tensor, loop.lanes), dtype)
+        f.forget(loop.writes)
+
+    def run(self, start: ir.Value, stop: ir.Value, totals: Cells) -> None:
+        f, b, loop = self.f, self.b, self.loop
+        if not loop.vectors:
+            self.sweep(loop.body, start, stop, loop.lanes, totals, masked=True)
+            return
+        if (trips := literal_trips(loop)) and trips % self.wide == 0:
+            self.whole_vectors(loop.body, start, stop, totals)
+            return
+        is_invariant, is_harmless = invariant_in(loop), harmless_in(f)
+        inside = interior(loop, lambda node: is_invariant(node) and is_harmless(node))
+        first, last = self.ends(inside, start, stop)
+        if inside.start is loop.start:
+            self.whole_vectors(inside.body, first, last, totals)
+            self.sweep(loop.body, last, stop, loop.lanes, totals, masked=True)
+            return
+        # One copy of the masked body serves both ends.
+        with b.repeat(I64(0), I64(2), 1) as turn:
+            is_head = b.icmp_signed("==", turn, I64(0))
+            ends = b.select(is_head, start, last), b.select(is_head, first, stop)
+            self.sweep(loop.body, *ends, loop.lanes, totals, masked=True)
+            self.whole_vectors(inside.body, first, b.select(is_head, last, first), totals)
+
+    def ends(self, inside: Interior, start: ir.Value, stop: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """The whole vectors within the interior. They stay in step with the loop's start, and so with its alignment."""
+        f, b, loop = self.f, self.b, self.loop
+        first, end = start, stop
+        if inside.start is not loop.start:
+            earliest = b.intrinsic("smax", b.intrinsic("smin", value(f, inside.start).base, stop), start)
+            head = b.udiv(b.add(b.sub(earliest, start), I64(loop.lanes - 1)), I64(loop.lanes))
+            first = b.intrinsic("smin", b.add(start, b.mul(head, I64(loop.lanes))), stop)
+        if inside.stop is not loop.stop:
+            end = b.intrinsic("smax", b.intrinsic("smin", value(f, inside.stop).base, stop), first)
+        return first, b.sub(end, b.urem(b.sub(end, first), I64(self.wide)))
+
+    def whole_vectors(self, body: Block, start: ir.Value, stop: ir.Value, totals: Cells) -> None:
+        b, lanes = self.b, self.loop.lanes
+        if self.wide == lanes:
+            self.sweep(body, start, stop, lanes, totals, masked=False)
+            return
+        wide = self.cells(self.wide)
+        self.sweep(body, start, stop, self.wide, wide, masked=False)
+        for tensor, (op, dtype) in self.sums.items():
+            folded = b.fold(self.total(wide, tensor, self.wide), lambda x, y: combine(b, op, dtype, x, y), lanes)  # noqa: B023
+            b.store(combine(b, op, dtype, self.total(totals, tensor, lanes), folded), totals[tensor])
+
+    def sweep(self, body: Block, start: ir.Value, stop: ir.Value, lanes: int, totals: Cells, masked: bool) -> None:
+        f, b = self.f, self.b
+        with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
+            f.vector_depth, f.leading = len(b.loops), streams.leading(body)
+            f.lanes, f.partials = lanes, {tensor: (cell, self.sums[tensor][1]) for tensor, cell in totals.items()}
+            f.variables[self.loop.var] = Value(first, 1)
+            with f.scope(lanes_against(f, "<", b.sub(stop, first)) if masked else None):
+                self.write(body, self.loop.locals)
+        f.lanes, f.partials = 0, {}
+
+    def cells(self, lanes: int) -> Cells:
+        cells = {}
+        for tensor, (op, dtype) in self.sums.items():
+            type = shaped(value_type(dtype), lanes)
+            cells[tensor] = self.b.variable(type)
+            self.b.store(self.b.number(type, identity(op, dtype)), cells[tensor])
+        return cells
+
+    def total(self, cells: Cells, tensor: Tensor, lanes: int) -> ir.Value:
+        return self.b.load(cells[tensor], typ=shaped(value_type(self.sums[tensor][1]), lanes))
+
+
+def scalar_reductions(loop: For) -> dict[Tensor, tuple[str, str]]:
+    """The outer scalars that a vector loop combines into: the operator, and the type of each lane's total."""
+    found: dict[Tensor, tuple[str, str]] = {}
+    repeated = writes(inner for inner in walk(loop.body) if isinstance(inner, For | Loop))
+    for store in stores(loop.body):
+        if store.combine and not store.index and store.tensor in loop.writes:
+            is_short = store.tensor not in repeated and found.get(store.tensor, ("", FLOAT32))[1] == FLOAT32
+            narrow = is_short and store.value.dtype == FLOAT32
+            found[store.tensor] = store.combine, FLOAT32 if narrow else store.tensor.dtype
+    return found
