@@ -78,7 +78,9 @@ class Function:
         self.leading: set[Expr] = set()  # elements that are still to be prefetched
         self.mask: ir.Value | None = None
         self.partials: dict[Tensor, tuple[ir.Value, str]] = {}
+        self.lane_totals: dict[tuple[Tensor, int], ir.Value] = {}  # of the vector loops within a scalar one
 
+        self.due: set[Expr] = set()  # loads that the current block is sure to make, and that may be made early
         self.known: dict[Expr, Value] = {}
         self.history: list[Expr] = []
         self.readers: defaultdict[Tensor, list[Expr]] = defaultdict(list)

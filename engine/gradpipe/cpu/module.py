@@ -16,7 +16,7 @@ from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.values import value
 from gradpipe.ir import build
 from gradpipe.ir.expr import ordered
-from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, walk, writes
+from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, has_threads, walk, writes
 
 ENTRY = "run"
 FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
@@ -100,7 +100,7 @@ def emit_main(unit: Unit, program: Program) -> ir.Function:
 
 def outline(caller: Function, statement: Statement) -> bool:
     """Make a kernel of a nest, unless threads start somewhere inside it."""
-    if not isinstance(statement, For) or any(isinstance(s, For) and s.threaded for s in walk(statement.body)):
+    if not isinstance(statement, For) or any(map(has_threads, statement.body)):
         return False
     unit, b = caller.unit, caller.b
     variables = [var for var in ordered(statement.free) if var not in unit.sizes]

@@ -9,8 +9,8 @@ from gradpipe.cpu import memory, storage, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
-from gradpipe.cpu.values import at_element, check, hoist, multiply_add, value
-from gradpipe.cpu.vector_loops import VectorLoop
+from gradpipe.cpu.values import at_element, check, due_loads, hoist, multiply_add, value
+from gradpipe.cpu.vector_loops import VectorLoop, lanes_kept_apart
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS, INT, identity
 from gradpipe.ir.expr import Apply, Tensor, ordered
@@ -36,6 +36,7 @@ class Writer:
         touched = [ordered((statement.reads | statement.writes) & owned) for statement in block]
         last_use = {tensor: position for position, tensors in enumerate(touched) for tensor in tensors}
         spares: dict[Tensor, list[Tensor]] = {}
+        outer, f.due = f.due, due_loads(block)
         for position, statement in enumerate(block):
             before(statement)
             for tensor in sorted(touched[position], key=lambda tensor: bool(tensor.shape)):
@@ -55,6 +56,7 @@ class Writer:
                 if last_use[tensor] == position and tensor not in kept:
                     for done in (tensor, *spares.get(tensor, ())):
                         storage.release(f, done)
+        f.due = outer
 
     def statement(self, statement: Statement) -> None:
         f = self.f
@@ -150,7 +152,7 @@ class Writer:
             b.store(memory.active(f), running)
 
         entering = None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))
-        with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering):
+        with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering), lanes_kept_apart(f, loop):
             hoist(f, loop)
             done = b.append_basic_block()
             bounds = (b.sub(most, I64(1)), I64(-1), -1) if loop.reverse else (I64(0), most, 1)

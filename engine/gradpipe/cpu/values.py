@@ -9,12 +9,12 @@ from gradpipe.cpu import arithmetic, memory, streams
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
-from gradpipe.ir.analysis import certain, invariant_in, on_both_sides, own_cost
+from gradpipe.ir.analysis import certain, invariant_in, on_both_sides, own_cost, unconditional
 from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import locals_in
-from gradpipe.ir.statements import Check, For, Loop, walk
+from gradpipe.ir.statements import Block, For, Loop, Store, walk, writes
 
 WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
 WORTH_A_TEST = 60  # under a varying one, a side that costs more is skipped when no lane takes it
@@ -49,6 +49,10 @@ def compute(f: Function, node: Expr) -> Value:
         # Not `product - other`: logsumexp subtracts the largest term from itself, and needs exactly 0.
         case Apply("sub", (other, Apply("mul" | "chain") as product)) if node.dtype in FLOATS:
             return Value.of(multiply_add(f, product, value(f, other), negated=True))
+        case Apply("and", (Apply("le", (Const(0), x)), Apply("lt", (same, extent)))) if is_bounds_test(
+            f, x, same, extent
+        ):
+            return Value.of(f.b.icmp_unsigned("<", *f.alike(value(f, x), value(f, extent))))
         case Apply(op, args):
             operands = [value(f, arg) for arg in args]
             if op in ("lt", "le", "eq", "ne") and (mask := compare_lanes(f, node, *operands)):
@@ -58,6 +62,11 @@ def compute(f: Function, node: Expr) -> Value:
             careful = op == "chain" and f.unit.careful
             return Value.of(arithmetic.mend_product(f.b, result, alike[0], alike[1], None) if careful else result)
     raise AssertionError(type(node).__name__)
+
+
+def is_bounds_test(f: Function, x: Expr, same: Expr, extent: Expr) -> bool:
+    """One unsigned comparison then tests both ends. Lanes in a row have a still cheaper way."""
+    return x is same and x.dtype == INT and extent.bounds[0] >= 0 and not value(f, x).stride
 
 
 def streamed(f: Function, element: Expr, address: memory.Address) -> ir.Value:
@@ -173,22 +182,27 @@ def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: 
                 stack += reversed(node.args)
 
 
+def due_loads(block: Block) -> set[Expr]:
+    """A select that needs one of these on one side then needs no mask or branch, and shares what it computes."""
+    plain = [statement for statement in block if isinstance(statement, Store)]
+    if len(plain) < len(block):
+        return set()
+    sure, changing = certain(*(part for store in plain for part in store.expressions())), writes(block)
+    return {n for n in sure if isinstance(n, Load) and not n.may_fault and n.tensors.isdisjoint(changing)}
+
+
 def hoist(f: Function, loop: For | Loop) -> None:
     """Before a loop that will run, evaluate what doesn't change in it."""
     f.forget(loop.writes.union(locals_in([loop])))
-    unconditional: list[Expr] = []
-    for statement in loop.body:
-        if any(isinstance(part, Check) for part in walk([statement])):
-            break  # what follows may rely on it
-        unconditional += statement.expressions()[: 2 if isinstance(statement, Loop) else None]
     roots = [part for statement in walk(loop.body) for part in statement.expressions()]
-    evaluate_early(f, roots, certain(*unconditional), invariant_in(loop))
+    evaluate_early(f, roots, certain(*unconditional(loop.body)), invariant_in(loop))
 
 
 def select(f: Function, node: Select) -> Value:
     b, sides = f.b, (node.then, node.otherwise)
     condition = value(f, node.condition)
     both = on_both_sides(node)
+    both = both | f.due if f.due else both
     evaluate_early(f, sides, both, both.__contains__)
     costs = [sum(map(own_cost, pending(f, [side]))) for side in sides]
     cheap = [

@@ -1,7 +1,7 @@
 """A vector loop: whole vectors over its interior, and masked ones for what is before and after that."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from llvmlite import ir
 
@@ -40,8 +40,13 @@ class VectorLoop:
             totals = self.cells(loop.lanes)
             self.run(start, stop, totals)
             for tensor, (op, dtype) in self.sums.items():
-                address = memory.locate(f, f.buffers[tensor], tensor.dtype, ())
-                memory.add_up(f, address, op, self.total(totals, tensor, loop.lanes), dtype)
+                total = self.total(totals, tensor, loop.lanes)
+                if cell := f.lane_totals.get((tensor, loop.lanes)):
+                    type = shaped(value_type(tensor.dtype), loop.lanes)
+                    total = total if dtype == tensor.dtype else b.fpext(total, type)
+                    b.store(combine(b, op, tensor.dtype, b.load(cell, typ=type), total), cell)
+                else:
+                    memory.add_up(f, memory.locate(f, f.buffers[tensor], tensor.dtype, ()), op, total, dtype)
         f.forget(loop.writes)
 
     def run(self, start: ir.Value, stop: ir.Value, totals: Cells) -> None:
@@ -49,11 +54,18 @@ class VectorLoop:
         if not loop.vectors:
             self.sweep(loop.body, start, stop, loop.lanes, totals, masked=True)
             return
-        if (trips := literal_trips(loop)) and trips % self.wide == 0:
-            self.whole_vectors(loop.body, start, stop, totals)
-            return
         is_invariant, is_harmless = invariant_in(loop), harmless_in(f)
         inside = interior(loop, lambda node: is_invariant(node) and is_harmless(node))
+        is_edged = inside.start is not loop.start or inside.stop is not loop.stop
+        if (trips := literal_trips(loop)) and trips % self.wide == 0:
+            if is_edged or inside.body is loop.body:
+                self.whole_vectors(loop.body, start, stop, totals)
+                return
+            with b.if_else(value(f, inside.is_usual).base, likely=True) as sides:
+                for side, body in zip(sides, (inside.body, loop.body), strict=True):
+                    with side:
+                        self.whole_vectors(body, start, stop, totals)
+            return
         first, last = self.ends(inside, start, stop)
         if inside.start is loop.start:
             self.whole_vectors(inside.body, first, last, totals)
@@ -76,6 +88,7 @@ class VectorLoop:
             first = b.intrinsic("smin", b.add(start, b.mul(head, I64(loop.lanes))), stop)
         if inside.stop is not loop.stop:
             end = b.intrinsic("smax", b.intrinsic("smin", value(f, inside.stop).base, stop), first)
+        end = b.select(value(f, inside.is_usual).base, end, first)
         return first, b.sub(end, b.urem(b.sub(end, first), I64(self.wide)))
 
     def whole_vectors(self, body: Block, start: ir.Value, stop: ir.Value, totals: Cells) -> None:
@@ -91,7 +104,9 @@ class VectorLoop:
 
     def sweep(self, body: Block, start: ir.Value, stop: ir.Value, lanes: int, totals: Cells, masked: bool) -> None:
         f, b = self.f, self.b
-        with b.if_then(b.icmp_signed("<", start, stop)), b.repeat(start, stop, lanes) as first:
+        is_single = (literal_trips(self.loop) or lanes + 1) <= lanes
+        steps = nullcontext(start) if is_single else b.repeat(start, stop, lanes)
+        with b.if_then(b.icmp_signed("<", start, stop)), steps as first:
             f.vector_depth, f.leading = len(b.loops), streams.leading(body)
             f.lanes, f.partials = lanes, {tensor: (cell, self.sums[tensor][1]) for tensor, cell in totals.items()}
             f.variables[self.loop.var] = Value(first, 1)
@@ -109,6 +124,26 @@ class VectorLoop:
 
     def total(self, cells: Cells, tensor: Tensor, lanes: int) -> ir.Value:
         return self.b.load(cells[tensor], typ=shaped(value_type(self.sums[tensor][1]), lanes))
+
+
+@contextmanager
+def lanes_kept_apart(f: Function, outer: For | Loop) -> Iterator[None]:
+    """What the vector loops inside a scalar loop sum into one scalar stays a vector until that loop ends."""
+    b, kept = f.b, {}
+    summed = frozenset() if f.lanes or f.thread is None else outer.writes - outer.reads
+    inner = [s for s in walk(outer.body) if isinstance(s, For) and s.lanes > 1] if summed else []
+    for loop in inner:
+        for tensor, (op, _) in scalar_reductions(loop).items():
+            is_new = tensor in summed and (tensor, loop.lanes) not in f.lane_totals
+            if is_new and all(store.combine == op for store in stores(outer.body) if store.tensor is tensor):
+                type = shaped(value_type(tensor.dtype), loop.lanes)
+                f.lane_totals[tensor, loop.lanes] = b.variable(type)
+                b.store(b.number(type, identity(op, tensor.dtype)), f.lane_totals[tensor, loop.lanes])
+                kept[tensor, loop.lanes] = op, type
+    yield
+    for (tensor, lanes), (op, type) in kept.items():
+        total = b.load(f.lane_totals.pop((tensor, lanes)), typ=type)
+        memory.add_up(f, memory.locate(f, f.buffers[tensor], tensor.dtype, ()), op, total, tensor.dtype)
 
 
 def scalar_reductions(loop: For) -> dict[Tensor, tuple[str, str]]:

@@ -44,9 +44,12 @@ def softplus(x: Expr) -> Expr:
     return build.maximum(x, 0) + apply("log1p", apply("exp", -apply("abs", x)))
 
 
+def gap(x: Expr, y: Expr) -> Expr:
+    return select(equal(x, y), 0, x - y)  # not NaN for two equal infinities
+
+
 def logaddexp(x: Expr, y: Expr) -> Expr:
-    gap = select(equal(x, y), 0, x - y)  # not NaN for two equal infinities
-    return build.maximum(x, y) + apply("log1p", apply("exp", -apply("abs", gap)))
+    return build.maximum(x, y) + apply("log1p", apply("exp", -apply("abs", gap(x, y))))
 
 
 def log_ndtr(x: Expr) -> Expr:
@@ -223,6 +226,7 @@ OF_FLOATS: dict[str, Expansion] = {
     "sigmoid": sigmoid,
     "softplus": softplus,
     "logaddexp": logaddexp,
+    "gap": gap,
     "log_ndtr": log_ndtr,
     "digamma": digamma,
     **{f"polygamma{order}": partial(polygamma, order) for order in (1, 2, 3)},

@@ -1,11 +1,11 @@
 """Questions that several passes ask of expressions and nests."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Apply, Expr, Require, Select, Var, nodes, union
 from gradpipe.ir.operators import OPERATORS
-from gradpipe.ir.statements import Block, For, Loop, Statement, walk
+from gradpipe.ir.statements import Block, Check, For, Loop, Statement, walk
 
 
 def certain(*roots: Expr) -> set[Expr]:
@@ -33,6 +33,16 @@ def on_both_sides(node: Select) -> set[Expr]:
     if node.common is None:
         node.common = certain(node.then) & certain(node.otherwise)
     return node.common
+
+
+def unconditional(block: Block) -> Iterator[Expr]:
+    """The expressions that running a block is sure to evaluate, up to a check, on which later ones may rely."""
+    for statement in block:
+        if any(isinstance(part, Check) for part in walk([statement])):
+            return
+        yield from statement.expressions()[: 2 if isinstance(statement, Loop) else None]
+        if isinstance(statement, For) and statement.start.bounds[1] < statement.stop.bounds[0]:
+            yield from unconditional(statement.body)
 
 
 def own_cost(node: Expr) -> float:

@@ -85,7 +85,7 @@ def call(name: str) -> Callable[..., Any]:
 
 
 exp, ln, root, sin, cos, chain = map(call, ("exp", "log", "sqrt", "sin", "cos", "chain"))
-larger, smaller = call("max"), call("min")
+larger, smaller, gap = call("max"), call("min"), call("gap")
 POSITIVE, UNIT, ERF = (0.2, 4.0), (-0.9, 0.9), 2 / sqrt(pi)
 
 # fmt: off
@@ -137,8 +137,10 @@ TABLE = (
     Operator("tanh", 1, np.tanh, lambda x, r: (1 - r) * (1 + r), cost=30),
     Operator("sigmoid", 1, special("expit"), lambda x, r: r * (1 - r), cost=30),
     Operator("softplus", 1, lambda x: np.logaddexp(x, 0), lambda x, r: b.apply("sigmoid", x), cost=36),
-    Operator("logaddexp", 2, np.logaddexp, lambda x, y, r: (soft_share(x, x - y), soft_share(y, -(x - y))),
+    Operator("logaddexp", 2, np.logaddexp, lambda x, y, r: (soft_share(x, gap(x, y)), soft_share(y, -gap(x, y))),
              cost=40),
+    # The difference that logaddexp itself takes, so that its derivative can share its exponential.
+    Operator("gap", 2, lambda x, y: 0 if x == y else x - y, lambda x, y, r: (1, -1), cost=2),
     Operator("erf", 1, special("erf"), lambda x, r: ERF * exp(-x * x), cost=35),
     Operator("erfc", 1, special("erfc"), lambda x, r: -ERF * exp(-x * x), cost=60),
     Operator("erfcx", 1, special("erfcx"), lambda x, r: 2 * x * r - ERF, cost=60, domain=POSITIVE),

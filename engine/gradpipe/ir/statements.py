@@ -189,6 +189,10 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
         yield from walk(statement.children())
 
 
+def has_threads(statement: Statement) -> bool:
+    return any(isinstance(part, For) and part.threaded for part in walk([statement]))
+
+
 def stores(block: Iterable[Statement]) -> list[Store]:
     return [statement for statement in walk(block) if isinstance(statement, Store)]
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS, INT
+from gradpipe.ir.dtypes import BOOL, FLOATS, INT
 from gradpipe.ir.expr import Const, Expr, Fault, Select, Tensor, Var, ordered
 from gradpipe.ir.rewrite import with_body
 from gradpipe.ir.statements import Block, Check, For, Loop, Notice, Program, Statement, Store, fill, index_over, nest
@@ -20,16 +20,17 @@ def flagged(program: Program) -> Program:
 
     It is an ordinary nest, so the scheduler fuses it with whatever writes the results.
     """
-    total, flag = Tensor("zero_if_finite", FLOAT64), Tensor("not_finite", INT)
+    outputs = [output for output in program.outputs if output.dtype in FLOATS]
+    totals = {output.dtype: Tensor("zero_if_finite", output.dtype) for output in outputs if output.shape}
     sums: list[Statement] = []
-    last = total[()]
-    for output in (output for output in program.outputs if output.dtype in FLOATS):
-        index = index_over(output.shape)
-        if index:
-            sums += nest(index, output.shape, Store(total, (), 0 * output[index], "add"))
-        else:  # a loss is known last, and the nests must not wait for it
-            last += build.cast(0 * output[()], FLOAT64)
-    body = (*fill(total, 0), *program.body, *sums, Store(flag, (), build.cast(~build.equal(last, 0), INT)))
+    for output in outputs:
+        if index := index_over(output.shape):
+            sums += nest(index, output.shape, Store(totals[output.dtype], (), 0 * output[index], "add"))
+    # A loss is known last, and the nests must not wait for it.
+    zeros = [*(total[()] for total in totals.values()), *(0 * output[()] for output in outputs if not output.shape)]
+    is_finite, flag = build.all_of(build.equal(zero, 0) for zero in zeros), Tensor("not_finite", INT)
+    clearing = [statement for total in totals.values() for statement in fill(total, 0)]
+    body = (*clearing, *program.body, *sums, Store(flag, (), build.cast(~is_finite, INT)))
     return replace(program, body=body, notices=(*program.notices, Notice(flag, NOT_FINITE)))
 
 

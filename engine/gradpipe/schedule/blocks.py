@@ -1,6 +1,6 @@
 """A group of nests, planned for one block of rows. Tensors that never leave the group shrink to that block."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.ir import build
@@ -8,9 +8,10 @@ from gradpipe.ir.analysis import Nest
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index, Place, relocate, substitute
-from gradpipe.ir.statements import Block, For, Store, reads
+from gradpipe.ir.statements import Block, For, Statement, Store, reads
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.costs import Surroundings
+from gradpipe.schedule.parking import park_values
 from gradpipe.schedule.plan import Planned, plan_block
 from gradpipe.schedule.rows import Rows, Use
 
@@ -63,8 +64,17 @@ class Blocks:
         return (For(block, build.const(0), blocks, body, (first, count, *self.owned)),)
 
 
-def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, Place], outer: Surroundings) -> Blocks:
-    """`inner` tensors are used by these nests alone. Their rows go last in memory if that suits the vector axis."""
+def plan_blocks(
+    rows: Rows,
+    inner: Sequence[Tensor],
+    elsewhere: Mapping[Tensor, Place],
+    before: Callable[[For], Iterable[Statement]],
+    outer: Surroundings,
+) -> Blocks:
+    """`inner` tensors are used by these nests alone. Their rows go last in memory if that suits the vector axis.
+
+    Each nest, once it is cut to a block and its tensors are `elsewhere`, may need other statements `before` it.
+    """
     setting, machine, length = outer.setting, outer.setting.machine, rows.stop - rows.start
 
     def moving(tensor: Tensor, use: Use) -> list[int]:
@@ -90,16 +100,26 @@ def plan_blocks(rows: Rows, inner: Sequence[Tensor], elsewhere: Mapping[Tensor, 
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()
     around = Surroundings(setting, {row: typical}, movable, typical / total, outer.code_price * typical / total)
-    bodies = [substitute(loop.body, {loop.var: first + row}) for loop in rows.nests]
+    loops = park_values(rows.nests) if setting.allows("park_values") else rows.nests
+    bodies = [substitute(loop.body, {loop.var: first + row}) for loop in loops]
 
     def with_layout(rows_last: bool) -> Blocks:
         places = {t: shrunk(t, min(rows.uses[t].axes), height[()], row, rows_last) for t in inner}
         nests = tuple(
             replace(loop, var=row, start=build.const(0), stop=count, body=relocate(body, {**places, **elsewhere}))
-            for loop, body in zip(rows.nests, bodies, strict=True)
+            for loop, body in zip(loops, bodies, strict=True)
         )
         owned = ordered(places[tensor](tensor.shape)[0] for tensor in inner)
-        return Blocks(plan_block(nests, around, {}), row, first, count, height, fitting, tuple(owned))
+        whole = tuple(statement for loop in nests for statement in (*before(loop), loop))
+        return Blocks(
+            plan_block(whole, replace(around, owned=frozenset(owned)), {}),
+            row,
+            first,
+            count,
+            height,
+            fitting,
+            tuple(owned),
+        )
 
     has_choice = typical >= TALL_STEP // 2 and any(len(tensor.shape) > 1 for tensor in inner)
     return min(map(with_layout, (False, True) if has_choice else (False,)), key=lambda blocks: blocks.planned.cost)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain
 from gradpipe.ir.expr import Expr, Require, Tensor, Var, ordered
 from gradpipe.ir.facts import inequality
-from gradpipe.ir.rewrite import bottom_up, locals_in, replacing, with_body, with_expressions
-from gradpipe.ir.statements import Block, Check, For, Loop, Program, Statement, walk
+from gradpipe.ir.rewrite import bottom_up, locals_in, map_statements, rebuild, replacing, with_body, with_expressions
+from gradpipe.ir.statements import Block, Check, For, Loop, Program, Statement, Store, walk
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
@@ -17,7 +18,23 @@ Loops = Sequence[For | Loop]
 
 def hoist_checks(program: Program, setting: Setting) -> Program:
     """for i in range(n): x[require(i < N, i)]  ->  check n <= 0 or n - 1 < N; for i in range(n): x[i]"""
-    return each_block(replace(program, body=hoisted(program.body)), raise_checks)
+    body = map_statements(hoisted(program.body), without_repeats)
+    return each_block(replace(program, body=body), raise_checks)
+
+
+def without_repeats(statement: Statement) -> Block:
+    """A subscript that is written twice has two checks, for their places in the text. Only the first can fail."""
+    if not any(part.may_fault for part in statement.expressions()) or not isinstance(statement, Store):
+        return (statement,)
+    sure = certain(*statement.expressions())
+    firsts: dict[tuple[Expr, Expr], Expr] = {}
+
+    @cache
+    def visit(node: Expr) -> Expr:
+        new = rebuild(node, [visit(arg) for arg in node.args]) if node.may_fault else node
+        return firsts.setdefault((new.ok, new.value), new) if isinstance(new, Require) and node in sure else new
+
+    return (with_expressions(statement, visit),)
 
 
 def hoisted(block: Block) -> Block:

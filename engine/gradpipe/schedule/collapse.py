@@ -5,9 +5,11 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, is_guarded
 from gradpipe.ir.expr import Tensor
-from gradpipe.ir.rewrite import Index, replacing, substitute
-from gradpipe.ir.statements import For, Store, loads
+from gradpipe.ir.rewrite import Index, locals_in, replacing, substitute
+from gradpipe.ir.statements import For, Store, loads, reads, stores, walk, writes
+from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.costs import Surroundings
+from gradpipe.schedule.dependence import accesses
 
 LONG_ENOUGH = 8  # vectors: beyond this, a loop's ends cost too little to matter
 
@@ -17,7 +19,7 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
 
     The new subscript runs past its axis, to the right address in a row-major array.
     """
-    while len(box.loops) > 1 and all(isinstance(statement, Store) for statement in box.body):
+    while len(box.loops) > 1:
         *rest, outer, inner = box.loops
         trips = around.setting.ranges(box.loops, around.trips)
         if trips[inner.var] >= LONG_ENOUGH * around.setting.machine.vector_bytes // 4 or not walk_together(box):
@@ -43,15 +45,22 @@ def walk_together(box: Nest) -> bool:
     # Around ragged loops, a sum kept in a register is stored only if its subscripts are within their axes.
     if not build.is_const(inner.start, 0) or not box.is_box or any(map(is_guarded, box.loops[1:])):
         return False
-    written = [statement for statement in box.body if isinstance(statement, Store)]
-    if any(store.tensor in store.reads and store.index for store in written):
+    written = stores(box.body)
+    if any(local.shape for local in (*inner.locals, *locals_in(box.body))) or any(map(has_check, box.body)):
+        return False
+    if any(store.index and store not in box.body for store in written):
+        return False
+    # Once subscripts run past their axes, two that differ may yet name one element.
+    uses = accesses(box.body)
+    if any(len({use.index for use in uses[t]}) > 1 for t in reads(box.body) & writes(box.body)):
         return False
     reading = [load for load in loads(box.body) if load.free & pair]
     elements = [(load.tensor, load.args) for load in reading] + [(store.tensor, store.index) for store in written]
     if not all(is_flat_walk(tensor, index, outer, inner) for tensor, index in elements):
         return False
+    others = [part for s in walk(box.body) for part in ([s.value] if isinstance(s, Store) else s.expressions())]
     elsewhere = replacing({load: build.load(Tensor("hole", load.dtype)) for load in reading})
-    return all(elsewhere(store.value).free.isdisjoint(pair) for store in written)
+    return all(elsewhere(part).free.isdisjoint(pair) for part in others)
 
 
 def is_flat_walk(tensor: Tensor, index: Index, outer: For, inner: For) -> bool:

@@ -15,7 +15,7 @@ from gradpipe.ir.statements import Block, For, Loop, Store, walk
 from gradpipe.schedule.setting import Setting, is_read_from_data
 
 # In multiplications, of which a core starts two a cycle.
-BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE = 0.6, 1.4, 2, 3
+BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE, UNALIGNED = 0.6, 1.4, 2, 3, 2
 GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
 LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT, EDGE_TEST = 8, 4, 3, 2.5, 2
 # A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
@@ -26,7 +26,8 @@ LONG_PATH, STALLS = 14, 0.5
 class Plan:
     """The loops in `order`. `vectors` vectors of `vector` and `copies` values of `jammed` run at once.
 
-    With no `vectors`, one runs at a time, and always under a mask.
+    With no `vectors`, one runs at a time, and always under a mask. So do `taps` values of `sliding`, a variable that
+    a subscript adds to the jammed one, as in `x[i + r]`: the copies then share most of their loads.
     """
 
     order: tuple[Var, ...]
@@ -34,11 +35,18 @@ class Plan:
     vectors: int = 1
     jammed: Var | None = None
     copies: int = 1
+    sliding: Var | None = None
+    taps: int = 1
+
+    @property
+    def jams(self) -> dict[Var, int]:
+        pairs = (self.jammed, self.copies), (self.sliding, self.taps)
+        return {var: count for var, count in pairs if var is not None}
 
     @property
     def bodies(self) -> int:
         """Copies of the body in the code, with those for what is left over."""
-        return (self.vectors + 1) * (self.copies + (self.copies > 1))
+        return (self.vectors + 1) * (self.copies * self.taps + (self.copies > 1))
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class Surroundings:
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
     `code_price` is what one more copy of a loop's body must save in one run of the nest.
     `joined` axes are walked as one with a neighbour, so they can't be moved.
+    `owned` tensors have shrunk to the block of rows that the nest runs on.
     """
 
     setting: Setting
@@ -72,6 +81,7 @@ class Surroundings:
     share: float = 1
     code_price: float = 0
     joined: frozenset[tuple[Tensor, int]] = frozenset()
+    owned: frozenset[Tensor] = frozenset()
 
 
 class Costs:
@@ -167,8 +177,8 @@ class Costs:
                 whole, rest = divmod(trips, self.lanes * (vectors := max(plan.vectors, 1)))
                 trips = whole * (vectors if var in place.variables else 1) + ceil(rest / self.lanes)
                 trips += 0.5 * (var in self.uneven)
-            elif var is plan.jammed and var not in place.variables:
-                trips = sum(divmod(trips, plan.copies))
+            elif var in plan.jams and var not in place.variables:
+                trips = sum(divmod(trips, plan.jams[var]))
             total *= trips
         return total
 
@@ -197,6 +207,10 @@ class Costs:
         each: float = BROADCAST if stride == 0 else VECTOR_LOAD if stride == 1 else self.lanes * GATHERED_LANE
         if stride in (-1, 2, 3, 4):
             each = SHUFFLE * abs(stride)
+        if stride == 1 and len(traffic.index[-1].free.intersection(self.box.vars)) > 1:
+            each *= UNALIGNED
+        if plan.sliding is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):
+            each *= (plan.copies + plan.taps - 1) / (plan.copies * plan.taps)
         if store:
             is_scattered = each == self.lanes * GATHERED_LANE
             each = self.lanes * SCATTERED_LANE if is_scattered else each * VECTOR_STORE * (1.5 if store.combine else 1)

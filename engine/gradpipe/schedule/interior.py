@@ -15,8 +15,9 @@ TRUE, FALSE = build.const(True, BOOL), build.const(False, BOOL)
 
 @dataclass(frozen=True)
 class Interior:
-    """From `start` to `stop`, which may be no range at all, `body` does what the loop's own body does."""
+    """If `is_usual`, then from `start` to `stop`, which may be no range, `body` does what the loop's own does."""
 
+    is_usual: Expr
     start: Expr
     stop: Expr
     body: Block
@@ -44,7 +45,7 @@ def interior(loop: For, is_known: Callable[[Expr], bool]) -> Interior:
                 start = build.select(is_early, build.maximum(start, edge + 1), start)
                 stop = build.select(is_early, stop, build.minimum(stop, edge))
         body = map_expressions(body, settled(values)) if values else body
-    return Interior(start, build.select(usual, stop, loop.start), body)
+    return Interior(usual, start, stop, body)
 
 
 def settled(values: dict[Expr, Expr]) -> Callable[[Expr], Expr]:

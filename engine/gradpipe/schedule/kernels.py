@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Tensor, ordered
-from gradpipe.ir.statements import Block, For, Loop, Program, Statement, guarded, writes
+from gradpipe.ir.statements import Block, For, Loop, Program, Statement, guarded, has_threads, writes
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.cluster import cluster
 from gradpipe.schedule.copies import Copies
 from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.dependence import accesses, commute
+from gradpipe.schedule.merge import merged
 from gradpipe.schedule.pointwise import Uses
 from gradpipe.schedule.rows import by_rows, is_cheap_to_copy, join
 from gradpipe.schedule.scopes import pinned, rehoused
@@ -21,11 +22,16 @@ CHOICES = (
     "fuse_rows",
     "use_threads",
     "take_turns",
+    "span_copies",
     "transpose_operands",
     "collapse_loops",
     "vectorise",
     "jam_loops",
+    "expect_sizes",
     "pack_panels",
+    "lift_uniform",
+    "narrow_sums",
+    "park_values",
     "promote_sums",
 )
 CODE_PRICE = 5e-5  # the share of the whole program's work that a copy of a loop's body must save
@@ -54,6 +60,8 @@ class Host:
         """Kernels with copies to merge go first, so that merging can fuse with what comes before and after."""
         block = tuple(result for statement in block for result in self.inside(statement))
         block = tuple(self.kernels(block, declared - self.fixed, is_last=False))
+        if self.setting.allows("merge_nests") and any(map(has_threads, block)):
+            block = merged(block, frozenset())
         while any(by_rows(statement, self.setting) for statement in block):
             block = tuple(self.kernels(block, declared - self.fixed, is_last=True))
         return block

@@ -7,13 +7,26 @@ from dataclasses import replace
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import relocate, replacing, substitute, without_axes
-from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, Store, reads, stores, walk, writes
+from gradpipe.ir.statements import (
+    Block,
+    For,
+    If,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    has_threads,
+    reads,
+    stores,
+    walk,
+    writes,
+)
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.cluster import cluster
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.dependence import accesses, aligned_axes, commute, role
 from gradpipe.schedule.pointwise import Uses
-from gradpipe.schedule.scopes import Scope, each_block
+from gradpipe.schedule.scopes import each_block
 from gradpipe.schedule.setting import Setting
 
 
@@ -24,25 +37,22 @@ def merge_nests(program: Program, setting: Setting) -> Program:
     for i: d_x[i] = t[i]                        loss += t
                                                 d_x[i] = t
     """
+    return each_block(program, lambda block, scope: merged(block, scope.private))
 
-    def transform(block: Block, scope: Scope) -> Block:
-        if sum(isinstance(statement, For) for statement in block) < 2:
-            return block
-        merged = [
-            statement
-            for group in cluster(block, mergeable, join)
-            for statement in (group.summary.block() if group.summary else group.statements)
-        ]
-        uses = Uses(tuple(merged))
-        inner = {tensor for tensor in scope.private if len({*uses.readers[tensor], *uses.writers[tensor]}) == 1}
-        return tuple(result for statement in merged for result in with_scalars(statement, inner))
 
-    return each_block(program, transform)
+def merged(block: Block, private: frozenset[Tensor]) -> Block:
+    if sum(isinstance(statement, For) for statement in block) < 2:
+        return block
+    groups = cluster(block, mergeable, join)
+    block = tuple(s for group in groups for s in (group.summary.block() if group.summary else group.statements))
+    uses = Uses(block)
+    inner = {tensor for tensor in private if len({*uses.readers[tensor], *uses.writers[tensor]}) == 1}
+    return tuple(result for statement in block for result in with_scalars(statement, inner))
 
 
 def mergeable(statement: Statement) -> Nest | None:
     box = Nest.of(statement)
-    if not box.loops or has_check(statement) or is_contraction(box):
+    if not box.loops or has_check(statement) or has_threads(statement) or is_contraction(box):
         return None
     is_scan = not statement.reads.isdisjoint(statement.writes)
     return None if is_scan and any(role(var, (statement,)) == "sequential" for var in box.vars) else box
@@ -96,7 +106,11 @@ def with_scalars(statement: Statement, inner: set[Tensor]) -> Block:
     """
     box = Nest.of(statement)
     writers = Counter(store.tensor for store in stores(box.body))
-    if not box.loops or not (candidates := {t for t in statement.writes if t in inner or writers[t] > 1}):
+    if (
+        not box.loops
+        or has_threads(statement)
+        or not (candidates := {t for t in statement.writes if t in inner or writers[t] > 1})
+    ):
         return (statement,)
     uses = accesses(box.body)
     scalars: dict[Tensor, Tensor] = {}

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis import wrap
 from gradpipe.ir.dtypes import BYTES
-from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, nodes
 from gradpipe.ir.rewrite import replacing, substitute
 from gradpipe.ir.statements import Block, For, Store
+from gradpipe.schedule.chunks import chunked
 from gradpipe.schedule.costs import Costs
 
 DEPTH_BYTES = 1024  # of the sum that one chunk takes, in each lane
@@ -19,7 +20,7 @@ PADDING = 16  # elements after each row of a packed operand, so that rows fall i
 PANEL_USES, PACKED_USES = 4, 256  # the tiles that must share a panel, and the columns that must share the other
 FIRST_CACHE_BYTES = 32 * 1024
 
-Tiler = Callable[[For, For, Store], Block]
+Tiler = Callable[[list[For], Block], Block]
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Product:
 
         (store,) = substitute([self.store], moved)
         assert isinstance(store, Store) and isinstance(store.value, Apply)
-        tiles = tile(rows.loop, depth.loop, replace(store, value=build.apply(store.value.op, by_row, panel[k])))
+        tiles = tile([rows.loop, depth.loop], (replace(store, value=build.apply(store.value.op, by_row, panel[k])),))
         columns = replace(self.columns, body=filling + tiles, locals=(panel,))
         # With no columns the factors were never evaluated, and their loads may be out of bounds.
         row_chunks = replace(row_chunks, stop=build.select(columns.start < columns.stop, row_chunks.stop, 0))
@@ -82,21 +83,3 @@ class Product:
         return replace(
             target, name=f"{target.name}_{role}", dtype=self.by_row.dtype, shape=tuple(map(build.const, shape))
         )
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """`loop` runs over at most `size` values, which stand for `at` in the whole range."""
-
-    loop: For
-    at: Expr
-    size: int
-
-
-def chunked(loop: For, most: int) -> tuple[For, Chunk]:
-    length = build.trip_count(loop.start, loop.stop)
-    chunks = (length + most - 1) // most
-    chunk, inner = build.loop_var("chunk", 0, chunks), Var(loop.var.name, (0, most - 1))
-    zero = build.const(0)
-    within = For(inner, zero, build.minimum(length - chunk * most, most), ())
-    return For(chunk, zero, chunks, ()), Chunk(within, loop.start + chunk * most + inner, most)

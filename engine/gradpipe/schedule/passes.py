@@ -18,6 +18,7 @@ from gradpipe.schedule.reciprocals import use_reciprocals
 from gradpipe.schedule.recompute import recompute_pairs
 from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
 from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.signs import hoist_signs
 from gradpipe.schedule.simplify import expand_operators, remove_dead_code, simplify
 from gradpipe.schedule.tables import tabulate
 from gradpipe.schedule.twins import merge_twin_loops
@@ -63,6 +64,7 @@ STREAMLINE: tuple[Pass, ...] = (
     share_conditions,
     remove_dead_code,
     use_reciprocals,
+    hoist_signs,
     tabulate,
 )
 

@@ -8,19 +8,22 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, cost, is_flat, wrap
 from gradpipe.ir.expr import Tensor, Var, union
 from gradpipe.ir.rewrite import Place, relocate
-from gradpipe.ir.statements import Block, For, Loop, Statement, Store, stores, walk
+from gradpipe.ir.statements import Block, For, Loop, Statement, Store, guarded, stores, walk
 from gradpipe.schedule.collapse import collapsed
-from gradpipe.schedule.contractions import is_contraction
+from gradpipe.schedule.contractions import is_contraction, windows
 from gradpipe.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
 from gradpipe.schedule.dependence import role
+from gradpipe.schedule.narrow import summed_in_chunks
 from gradpipe.schedule.panels import Product
 from gradpipe.schedule.scalars import iteration, literal_trips, unrolled
 from gradpipe.schedule.scopes import rehoused
+from gradpipe.schedule.uniform import lifted
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 LIGHT_BODY, JAMMED_BODY = 16, 160
+HOT_NEST, UNAFFORDABLE = 50, 1e30  # in prices of code
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
 
@@ -56,11 +59,22 @@ def plan_statement(statement: Statement, around: Surroundings, copies: dict[tupl
         box, around = collapsed(box, around)
     planner = Planner(box, around)
     plan, price = planner.best()
+    if (size := planner.expected_size(price)) is not None:
+        return in_two_versions(box, size, around, copies)
     if planner.sequential or not is_flat(box.body):
         inside = plan_inside(statement, around, copies)
         if inside.cost < price or plan.vector is None:
             return inside
     return planner.build(plan, price, copies)
+
+
+def in_two_versions(box: Nest, size: int, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    """One for the length that its innermost loop is expected to have, and a small one for any other."""
+    *outer, inner = box.loops
+    expected = plan_block(wrap([*outer, replace(inner, stop=build.const(size))], box.body), around, copies)
+    other = plan_block(box.block(), replace(around, code_price=UNAFFORDABLE, movable=frozenset()), copies)
+    is_expected = build.equal(inner.stop, size)
+    return replace(expected, block=guarded(is_expected, *expected.block) + guarded(~is_expected, *other.block))
 
 
 def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
@@ -78,7 +92,7 @@ def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[T
 
 class Planner:
     def __init__(self, box: Nest, around: Surroundings) -> None:
-        self.box, self.setting, self.code_price = box, around.setting, around.code_price
+        self.box, self.around, self.setting, self.code_price = box, around, around.setting, around.code_price
         self.loops = {loop.var: loop for loop in box.loops}
         self.costs = Costs(box, around)
         whole = box.block()
@@ -94,6 +108,15 @@ class Planner:
                 tiles = [(plan, self.price(plan)) for plan in self.tiles(vector, inner) if self.is_legal(plan)]
                 options += [min(tiles, key=self.with_code_size)] if tiles else []
         return min(options, key=self.with_code_size)
+
+    def expected_size(self, price: float) -> int | None:
+        """The estimate for a short innermost loop, if entering and leaving it would cost as much as its body."""
+        inner, setting = self.box.loops[-1], self.setting
+        is_size = isinstance(inner.stop, Var) and build.is_const(inner.start, 0) and setting.is_estimated(inner.stop)
+        is_hot = price > HOT_NEST * self.code_price and self.is_flat and not self.is_contraction
+        size = int(setting.typical(inner.stop))
+        is_short = 1 < size <= 2 * self.costs.lanes
+        return size if is_size and is_hot and is_short and setting.allows("expect_sizes") else None
 
     def price(self, plan: Plan) -> float:
         return self.costs.total(plan, plan.order[-1] in self.sequential)
@@ -140,11 +163,30 @@ class Planner:
             return
         for jammed in reversed([var for var in outer if var in self.addressing]):
             rest = [var for var in outer if var is not jammed]
-            order = (*rest, vector, jammed, *inner) if inner else (*rest, jammed, vector)
+            # What all the tiles of a column read stays in the cache for them. With no such operand, rows stream better.
+            is_shared = any(vector in t.place.variables and jammed not in t.place.variables for t in self.costs.traffic)
+            order = (*rest, vector, jammed, *inner) if inner and is_shared else (*rest, jammed, vector, *inner)
             for copies in (2, 3, 4, 6, 7, 8) if self.is_contraction else (2, 4):
                 for vectors in widths if self.is_contraction else single:
                     if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
-                        yield Plan(order, vector, vectors, jammed, copies)
+                        plan = Plan(order, vector, vectors, jammed, copies)
+                        yield from (plan, *self.with_sliding(plan))
+
+    def with_sliding(self, plan: Plan) -> Iterator[Plan]:
+        if not self.is_contraction or plan.vectors > 1:
+            return
+        (store,) = stores(self.box.body)
+        for window in windows(store.value, set(self.box.vars)):
+            others = window.free.intersection(self.box.vars) - {plan.jammed}
+            if plan.jammed in window.free and len(others) == 1 and others.isdisjoint((*self.addressing, plan.vector)):
+                (var,) = others
+                is_inside = plan.order.index(var) > plan.order.index(plan.vector)
+                order = (*(other for other in plan.order if other is not var), var) if is_inside else plan.order
+                trips = literal_trips(self.loops[var]) or SHORT_LOOP + 1
+
+                taps = trips if trips <= SHORT_LOOP else 2
+                if taps <= self.costs.trips[var] and 2 * (plan.copies + taps) <= self.setting.machine.registers:
+                    yield replace(plan, order=order, sliding=var, taps=taps)
 
     def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
         """The innermost short loops, while the code stays small."""
@@ -169,7 +211,7 @@ class Planner:
         position = {var: depth for depth, var in enumerate(plan.order)}
         for loop in self.box.loops:
             for var in (loop.start.free | loop.stop.free).intersection(position):
-                if position[var] > position[loop.var] or var is plan.vector or var is plan.jammed:
+                if position[var] > position[loop.var] or var is plan.vector or var in plan.jams:
                     return False
         return self.box.allows(plan.order) and sorted(self.sequential, key=position.__getitem__) == self.sequential
 
@@ -192,18 +234,35 @@ class Planner:
         if (trips := literal_trips(loops[depth])) and 1 < trips <= lanes:
             lanes, vectors = trips, 1  # exact pieces: a load can't take its value from a masked store in flight
         loops[depth] = replace(loops[depth], lanes=lanes, vectors=vectors, reverse=False)
-        granules = {plan.vector: lanes * max(vectors, 1)}
-        if plan.jammed is None:
-            return Planned(wrap(loops, body), price, used, granules)
-        granules[plan.jammed] = plan.copies
-        has_panels = self.is_contraction and self.setting.allows("pack_panels")
-        if has_panels and (product := Product.of(loops[depth:], body, plan.copies, self.costs)):
-            whole = self.box.block()
-            chunks = product.block(plan.copies, self.costs, lambda i, k, s: jam(i, [k], (s,), plan.copies, whole))
-            return Planned(wrap(loops[:depth], chunks), price, used, granules)
-        depth = plan.order.index(plan.jammed)
-        tiled = jam(loops[depth], loops[depth + 1 :], body, plan.copies, self.box.block())
-        return Planned(wrap(loops[:depth], tiled), price, used, granules)
+        granules = {plan.vector: lanes * max(vectors, 1)} | plan.jams
+        return Planned(self.tiled(plan, loops, body), price, used, granules)
+
+    def tiled(self, plan: Plan, loops: list[For], body: Block) -> Block:
+        """The loops, in the plan's order, with its register tile, and in chunks where something is kept for each."""
+        allows, trips = self.setting.allows, self.costs.trips
+        depth = plan.order.index(plan.vector) if plan.vector is not None else 0
+
+        def tile(chunk: Sequence[For], statements: Block) -> Block:
+            return jam(chunk, statements, {chunk[0].var: plan.copies} if plan.jams else {})
+
+        def vectorised(ahead: For, length: float) -> Block:
+            return plan_statement(ahead, Surroundings(self.setting, {ahead.var: length}), {}).block
+
+        if self.is_contraction:
+            is_packed = plan.jams.keys() == {plan.jammed} and allows("pack_panels")
+            if is_packed and (product := Product.of(loops[depth:], body, plan.copies, self.costs)):
+                return wrap(loops[:depth], product.block(plan.copies, self.costs, tile))
+        elif len(loops) - 1 == depth > 0 and trips[loops[-2].var] >= LONG_SUM and not self.sequential:
+            *rest, outer, vector = loops
+            chunks = None
+            if 0 < (literal_trips(vector) or 0) <= 2 * self.costs.lanes:
+                if not plan.jams and allows("lift_uniform"):
+                    chunks = lifted(outer, replace(vector, body=body), vectorised)
+            elif plan.jams.keys() <= {outer.var} and allows("narrow_sums"):
+                chunks = summed_in_chunks(outer, vector, body, self.around.owned, tile)
+            if chunks:
+                return wrap(rest, chunks)
+        return jam(loops, body, plan.jams)
 
 
 def new_locals(body: Block, original: Block) -> tuple[Tensor, ...]:
@@ -212,17 +271,22 @@ def new_locals(body: Block, original: Block) -> tuple[Tensor, ...]:
     return tuple(dict.fromkeys(s.tensor for s in walk(body) if isinstance(s, Store) and s.tensor not in outside))
 
 
-def jam(loop: For, inner: Sequence[For], body: Block, copies: int, original: Block) -> Block:
+def jam(loops: Sequence[For], body: Block, counts: Mapping[Var, int]) -> Block:
     """for i: for k: S(i, k)  ->  for b: for k: S(2 * b, k); S(2 * b + 1, k), and the odd i after that."""
+    depth = next((depth for depth, loop in enumerate(loops) if loop.var in counts), None)
+    if depth is None:
+        return wrap(loops, body)
+    loop, *inner = loops[depth:]
+    copies = counts[loop.var]
     tiles = build.trip_count(loop.start, loop.stop) // copies
     tile = build.loop_var(loop.var.name, 0, tiles)
-    innermost = replace(inner[-1] if inner else loop, var=loop.var, body=body)
+    innermost = replace(loops[-1], var=loop.var, body=body)
     jammed = tuple(s for k in range(copies) for s in iteration(innermost, loop.start + tile * copies + k))
     main = [replace(loop, var=tile, start=build.const(0), stop=tiles), *inner]
-    main[-1] = replace(main[-1], locals=new_locals(jammed, original))
+    main[-1] = replace(main[-1], locals=new_locals(jammed, wrap(loops, body)))
     rest = replace(loop, start=loop.start + tiles * copies)
     is_exact = (trips := literal_trips(loop)) is not None and trips % copies == 0
-    return wrap(main, jammed) + (() if is_exact else wrap([rest, *inner], body))
+    return wrap(loops[:depth], jam(main, jammed, counts) + (() if is_exact else wrap([rest, *inner], body)))
 
 
 def with_axis_last(tensor: Tensor, axis: int) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.expr import Bounds, Expr, Tensor
-from gradpipe.ir.statements import For, Loop, Statement, walk
+from gradpipe.ir.statements import For, Loop, Statement, has_threads, walk
 from gradpipe.schedule.dependence import Access, accesses, aligned_axes, commute, roles
 from gradpipe.schedule.setting import Setting
 
@@ -54,7 +54,7 @@ def by_rows(statement: Statement, setting: Setting, temporaries: Set[Tensor] = f
 
     Copies are worth it if they let larger `temporaries` shrink to a block of rows.
     """
-    if not isinstance(statement, For) or any(isinstance(s, For) and s.threaded for s in walk([statement])):
+    if not isinstance(statement, For) or has_threads(statement):
         return None
     box, found = Nest.of(statement), accesses([statement])
     options = []

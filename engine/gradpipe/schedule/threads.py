@@ -6,13 +6,13 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
-from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, index_over, nest, walk, writes
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, index_over, nest, stores, walk, writes
 from gradpipe.schedule.blocks import plan_blocks
-from gradpipe.schedule.copies import Copies
+from gradpipe.schedule.copies import Copies, has_cheap_reach
 from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.plan import plan_block
 from gradpipe.schedule.promote import promoted
-from gradpipe.schedule.rows import Rows, by_rows
+from gradpipe.schedule.rows import Rows, by_rows, is_cheap_to_copy
 from gradpipe.schedule.setting import Setting, is_read_from_data
 from gradpipe.schedule.work import WORK_PER_THREAD, work
 
@@ -47,10 +47,19 @@ class Kernel:
         self.parts, self.copies, places = build.const(1), Copies.none(), {}
         if self.deserved.bounds[1] > 1:
             self.parts = self.count[()]
-            self.copies = Copies.make(combines, self.parts)
+            self.copies = Copies.make(combines, self.parts, list(filter(self.is_reached_in_part, combines)))
             places = {tensor: (lasting | self.copies).place(tensor, self.part) for tensor in rows.shared}
         inner = [tensor for tensor in private if rows.uses[tensor].axes and rows.uses[tensor].is_written]
-        self.blocks = plan_blocks(rows, inner, places, around)
+        self.blocks = plan_blocks(rows, inner, places, lambda loop: self.copies.clearing_for(loop, self.part), around)
+
+    def is_reached_in_part(self, tensor: Tensor) -> bool:
+        """Whether it pays to find out which rows of its copy each part uses."""
+        if is_cheap_to_copy([tensor], self.setting) or not self.setting.allows("span_copies"):
+            return False
+        nests = [loop for loop in self.rows.nests if tensor in loop.writes]
+        rows = [(store.index[0], loop.var) for loop in nests for store in stores([loop]) if store.tensor is tensor]
+        moves = all(row.tensors or var in row.free for row, var in rows)
+        return moves and all(has_cheap_reach(loop, tensor, self.setting) for loop in nests)
 
     def deserved_parts(self, copied: Sequence[Tensor]) -> Expr:
         if not self.setting.allows("use_threads"):

@@ -7,7 +7,7 @@ from math import prod
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64
-from gradpipe.ir.expr import Tensor, ordered, union
+from gradpipe.ir.expr import Apply, Const, Tensor, ordered, union
 from gradpipe.ir.rewrite import map_statements
 from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, copy, stores
 from gradpipe.schedule.contractions import is_contraction
@@ -53,6 +53,8 @@ def widen_sums(program: Program, setting: Setting) -> Program:
 def long_sums(statement: Statement, loops: tuple[For, ...], setting: Setting) -> Iterator[Tensor]:
     """Contractions and scatters are exempt, as are the steps of a `Loop`."""
     match statement:
+        case Store(value=Apply("mul", (Const(0), _))):
+            pass  # a sum of zeros is exact
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32 and not any(part.tensors for part in index):
             addressed = union(part.free for part in index)
             terms = prod(loop.stop.bounds[1] - loop.start.bounds[0] for loop in loops if loop.var not in addressed)

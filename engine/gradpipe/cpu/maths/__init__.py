@@ -31,6 +31,7 @@ INLINE: dict[str, Formula] = {
     "sigmoid": exponential.sigmoid,
     "softplus": exponential.softplus,
     "logaddexp": exponential.logaddexp,
+    "gap": exponential.gap,
     "sin": trigonometric.sin,
     "cos": trigonometric.cos,
     "tan": trigonometric.tan,

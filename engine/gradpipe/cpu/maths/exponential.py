@@ -30,7 +30,7 @@ def exp_in_range(x: Real) -> Real:
 
 def _decay(x: Real) -> Real:
     """exp(-|x|). A function and its derivative both call this, so that LLVM computes it once."""
-    return exp_in_range(-abs(x).at_most(EXP_RANGE[x.format]))
+    return exp_in_range((-abs(x)).at_least(-EXP_RANGE[x.format]))
 
 
 def _expm1_reduced(r: Real) -> Real:
@@ -98,13 +98,16 @@ def _log1p_decay(x: Real) -> Real:
 
 def sigmoid(x: Real) -> Real:
     decay = _decay(x)
-    return where(x < 0, decay, 1) / (1 + decay)
+    return where(x < 0, decay, 1) * (1 / (1 + decay))  # one division serves x and -x
 
 
 def softplus(x: Real) -> Real:
     return x.at_least(0) + _log1p_decay(x)
 
 
+def gap(a: Real, b: Real) -> Real:
+    return where(a == b, 0, a - b)  # equal infinities are 0 apart
+
+
 def logaddexp(a: Real, b: Real) -> Real:
-    gap = where(a == b, 0, a - b)  # equal infinities are 0 apart
-    return a.at_least(b) + _log1p_decay(gap)
+    return a.at_least(b) + _log1p_decay(gap(a, b))
