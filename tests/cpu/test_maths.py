@@ -18,7 +18,7 @@ kernel = cache(Kernel)
 each_dtype = pytest.mark.parametrize("dtype", ["float32", "float64"])
 each_processor = pytest.mark.parametrize("processor", PROCESSORS)
 DRAWS = [f"{draw}_{dtype}" for draw in ("uniform", "normal") for dtype in ("float32", "float64")]
-DIVISIONS = {"mod": np.mod, "floordiv": np.floor_divide}
+EXACT = {"mod": np.mod, "floordiv": np.floor_divide, "gap": lambda a, b: np.where(a == b, 0, a - b)}
 
 
 def trigamma_and_on(order, x):
@@ -30,7 +30,7 @@ def trigamma_and_on(order, x):
 
 
 PEERS = {
-    **DIVISIONS,
+    **EXACT,
     "sigmoid": special.expit,
     "erfinv": lambda x: np.copysign(special.erfinv(x), x),
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
@@ -51,7 +51,7 @@ def bits(array):
 
 
 def test_every_function_has_a_test():
-    assert {*REFERENCES, *DIVISIONS, *DRAWS} == maths.FUNCTIONS
+    assert {*REFERENCES, *EXACT, *DRAWS} == maths.FUNCTIONS
 
 
 @each_dtype
@@ -64,12 +64,12 @@ def test_error_is_within_its_bound(name, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("name", [*REFERENCES, *DIVISIONS])
+@pytest.mark.parametrize("name", [*REFERENCES, *EXACT])
 @np.errstate(all="ignore")
 def test_nan_infinity_signed_zero_and_overflow(name, dtype):
     arguments, tiny = edge_cases(name, dtype), np.finfo(dtype).tiny
     peer = PEERS.get(name) or getattr(np, name, None) or getattr(special, name)
-    expected = peer(*(x if name in DIVISIONS else x.astype(np.float64) for x in arguments)).astype(dtype)
+    expected = peer(*(x if name in EXACT else x.astype(np.float64) for x in arguments)).astype(dtype)
     for processor in PROCESSORS:
         results = kernel(name, dtype, 8, processor)(*arguments)
         close = np.isclose(results, expected, rtol=32 * np.finfo(dtype).eps, atol=tiny, equal_nan=True)
@@ -79,7 +79,7 @@ def test_nan_infinity_signed_zero_and_overflow(name, dtype):
 
 
 @each_dtype
-@pytest.mark.parametrize("name", [*REFERENCES, *DIVISIONS])
+@pytest.mark.parametrize("name", [*REFERENCES, *EXACT])
 def test_every_width_gives_the_same_bits(name, dtype):
     moderate = np.random.default_rng(0).normal(0, 3, (2, 500)).astype(dtype)
     arguments = [np.concatenate(pair) for pair in zip(edge_cases(name, dtype), moderate, strict=False)]
@@ -115,13 +115,13 @@ def test_nothing_underflows_on_the_way_to_a_normal_result(dtype, processor):
 
 @each_dtype
 @each_processor
-@pytest.mark.parametrize("name", DIVISIONS)
-def test_floored_division_is_numpys_to_the_bit(name, dtype, processor):
+@pytest.mark.parametrize("name", EXACT)
+def test_floored_division_and_gaps_are_numpys_to_the_bit(name, dtype, processor):
     random = np.random.default_rng(0)
     b = (random.normal(size=6000) * 2 ** random.uniform(-20, 20, 6000)).astype(dtype)
     quotients = random.normal(size=6000) * 2 ** random.uniform(-5, 60, 6000)
     a = (b * np.where(random.random(6000) < 0.5, np.round(quotients), quotients)).astype(dtype)
-    assert bits(kernel(name, dtype, 8, processor)(a, b)) == bits(DIVISIONS[name](a, b))
+    assert bits(kernel(name, dtype, 8, processor)(a, b)) == bits(EXACT[name](a, b))
 
 
 def test_compiles_for_arm_without_calls_to_libm():
