@@ -34,7 +34,7 @@ CHOICES = (
     "park_values",
     "promote_sums",
 )
-CODE_PRICE = 5e-5  # the share of the whole program's work that a copy of a loop's body must save
+CODE_PRICE = 1e-5  # the share of the whole program's work that a copy of a loop's body must save
 
 
 def make_kernels(program: Program, setting: Setting) -> Program:

@@ -23,7 +23,7 @@ SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 LIGHT_BODY, JAMMED_BODY = 16, 160
-HOT_NEST, UNAFFORDABLE = 50, 1e30  # in prices of code
+HOT_NEST, UNAFFORDABLE = 250, 1e30  # in prices of code
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
 

@@ -67,7 +67,10 @@ def by_rows(statement: Statement, setting: Setting, temporaries: Set[Tensor] = f
             is_costly = not is_cheap_to_copy(rows.shared, setting) and copied > sum(map(setting.most_bytes, shrinking))
             # Splitting so short a sum leaves as much to merge, and splitting a merge would never end.
             is_futile = bool(rows.shared) and trips <= cores
-            options.append(((is_futile, is_short, is_costly, -trips * is_short), rows))
+            # Threads that split a tensor's rows fuse with its other nests, and don't take turns at its cache lines.
+            written = (rows.uses[tensor] for tensor in statement.writes)
+            is_across = any(use.axes and 0 not in use.axes | use.fixed for use in written)
+            options.append(((is_futile, is_short, is_costly, -trips * is_short, is_across), rows))
     return min(options, key=lambda option: option[0])[1] if options else None
 
 
