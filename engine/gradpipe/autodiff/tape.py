@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, certain, is_guarded
 from gradpipe.ir.dtypes import BYTES, FLOAT64, INT
-from gradpipe.ir.expr import Expr, Load, Tensor, Var, ordered
+from gradpipe.ir.expr import Const, Expr, Load, Tensor, Var, ordered
 from gradpipe.ir.rewrite import (
     at_row,
     clones,
@@ -37,6 +37,7 @@ from gradpipe.ir.statements import (
     nest,
     reads,
     stores,
+    walk,
     writes,
 )
 
@@ -48,7 +49,7 @@ STACK_STEPS = 256  # a tape this short is given its greatest length, so that its
 
 @dataclass(frozen=True)
 class Step:
-    """A counted loop from 0, and the adjoint of its body with that adjoint's own locals and carries."""
+    """A loop from 0, counted or short, and the adjoint of its body with that adjoint's own locals and carries."""
 
     loop: Loop
     backward: Block
@@ -56,9 +57,17 @@ class Step:
     carries: tuple[Carry, ...]
 
 
+def is_short(loop: Loop, budget: int) -> bool:
+    """Whether a tape for all the steps up to its cap is small, so that they needn't be counted first."""
+    most, everything = loop.stop.bounds[1], size_in_bytes(ordered(varying(loop)))
+    is_flat = not any(isinstance(inner, Loop) for inner in walk(loop.body))
+    return is_flat and most <= STACK_STEPS and isinstance(everything, Const) and 2 * most * everything.value <= budget
+
+
 def reverse_loop(step: Step, budget: int, enclosing: Changing) -> tuple[Block, Block, tuple[Tensor, ...]]:
     """The loop with its recording, the reversed loop, and the tensors that they share."""
-    step = save_sparse_reads(step, enclosing | {step.loop.var, *varying(step.loop)})
+    if step.loop.condition is None:
+        step = save_sparse_reads(step, enclosing | {step.loop.var, *varying(step.loop)})
     loop, t = step.loop, step.loop.var
     taped, again = choose_tape(step)
 
@@ -93,7 +102,9 @@ def reverse_loop(step: Step, budget: int, enclosing: Changing) -> tuple[Block, B
         shared += checkpoints
     shared += tapes.values()
     owned = (*recomputed, *step.locals, *ordered(writes(refill) - set(shared)))
-    reverse = Loop(t, loop.start, loop.stop, refill + backward, owned, not loop.reverse, step.carries)
+    assert loop.condition is None or (fits and loop.count)
+    ran = build.minimum(loop.count[()], loop.stop) if loop.count and loop.condition is not None else loop.stop
+    reverse = Loop(t, loop.start, ran, refill + backward, owned, not loop.reverse, step.carries)
     return (*setup, forward), with_fresh_locals((reverse,)), (*(store.tensor for store in setup), *shared)
 
 

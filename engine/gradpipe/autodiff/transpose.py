@@ -8,9 +8,10 @@ takes over that tensor, since the tangents themselves are gone.
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from gradpipe.autodiff.tape import Changing, Step, reverse_loop, varying
+from gradpipe.autodiff.tape import Changing, Step, is_short, reverse_loop, varying
 from gradpipe.ir import build
 from gradpipe.ir.analysis import certain, cost
+from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes
 from gradpipe.ir.loops import count_first
 from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals
@@ -73,6 +74,10 @@ class Transposer:
                 return Passes(self.primal([statement]), backward if self.enclosing else recurrence_first(backward))
             case Loop(condition=None):
                 return self.reverse_counted(statement)
+            case Loop() if self.enclosing and is_short(statement, self.tape_bytes):
+                count = statement.count or Tensor("steps", INT)
+                inner = self.reverse_counted(replace(statement, count=count))
+                return replace(inner, added=inner.added + (() if statement.count else (count,)))
             case Loop():
                 counting, counted = count_first(statement)
                 inner = self.reverse_counted(counted)

@@ -151,6 +151,8 @@ class Writer:
         if running:
             b.store(memory.active(f), running)
 
+        if f.lanes and uniform:
+            hoist(f, loop, will_run=False)  # so that a loop and its adjoint share them
         entering = None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))
         with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering), lanes_kept_apart(f, loop):
             hoist(f, loop)

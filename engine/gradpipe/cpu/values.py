@@ -191,11 +191,11 @@ def due_loads(block: Block) -> set[Expr]:
     return {n for n in sure if isinstance(n, Load) and not n.may_fault and n.tensors.isdisjoint(changing)}
 
 
-def hoist(f: Function, loop: For | Loop) -> None:
-    """Before a loop that will run, evaluate what doesn't change in it."""
+def hoist(f: Function, loop: For | Loop, will_run: bool = True) -> None:
+    """Before a loop, evaluate what doesn't change in it; if it may not run, only what can do no harm."""
     f.forget(loop.writes.union(locals_in([loop])))
     roots = [part for statement in walk(loop.body) for part in statement.expressions()]
-    evaluate_early(f, roots, certain(*unconditional(loop.body)), invariant_in(loop))
+    evaluate_early(f, roots, certain(*unconditional(loop.body)) if will_run else set(), invariant_in(loop))
 
 
 def select(f: Function, node: Select) -> Value:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import INT, MAX_EXTENT, identity
-from gradpipe.ir.expr import Expr, Tensor, Var
-from gradpipe.ir.rewrite import Place, at_row, map_statements, sliced, with_fresh_locals
+from gradpipe.ir.dtypes import INT, identity
+from gradpipe.ir.expr import Expr, Require, Tensor, Var
+from gradpipe.ir.rewrite import Place, at_row, map_statements, sliced, substitute, with_fresh_locals
 from gradpipe.ir.statements import (
     THREADS,
     Block,
@@ -87,7 +87,7 @@ class Copies:
             if self.of[tensor] not in statement.writes:
                 continue
             rows, names = tensor.shape[0], ("low", "high", "first", "last")
-            low, high, first, last = scalars = tuple(Tensor(name, INT, bounds=(0, MAX_EXTENT)) for name in names)
+            low, high, first, last = scalars = tuple(Tensor(name, INT) for name in names)
             is_empty, side, index = span[part, 1] <= span[part, 0], Var("side", (0, 1)), index_over(tensor.shape)
             ends = build.select(side > 0, last[()], low[()]), build.select(side > 0, high[()], first[()])
             clearing = nest(index[1:], tensor.shape[1:], Store(self.of[tensor], (part, *index), self.empty(tensor)))
@@ -98,7 +98,13 @@ class Copies:
                 Store(span, (part, ZERO), build.minimum(low[()], first[()])),
                 Store(span, (part, build.const(1)), build.maximum(high[()], last[()])),
             )
-            search = (Store(low, (), rows), Store(high, (), ZERO), *reach(statement, self.of[tensor], 1, low, high))
+            search = (
+                Store(low, (), rows),
+                Store(high, (), ZERO),
+                *reach(statement, self.of[tensor], 1, low, high),
+                Store(low, (), ZERO, "max"),
+                Store(high, (), rows, "min"),
+            )
             yield Loop(Var("once", (0, 0)), ZERO, build.const(1), (*search, If(low[()] < high[()], widening)), scalars)
 
     def merging(self) -> Iterator[Statement]:
@@ -111,18 +117,31 @@ class Copies:
 
 
 def reach(statement: Statement, tensor: Tensor, axis: int, low: Tensor, high: Tensor) -> Block:
-    """The part of a nest that finds where it stores into a tensor: it widens `low` and `high` on one axis."""
+    """The part of a nest that finds where it stores into a tensor: it widens `low` and `high` on one axis.
+
+    They may end up outside the tensor, where a subscript is going to fail its check.
+    """
 
     def measure(inner: Statement) -> Block:
         if isinstance(inner, Store) and inner.tensor is tensor:
-            return Store(low, (), inner.index[axis], "min"), Store(high, (), inner.index[axis] + 1, "max")
+            row = inner.index[axis]
+            row = row.value if isinstance(row, Require) and isinstance(row.value, Var) else row
+            return Store(low, (), row, "min"), Store(high, (), row + 1, "max")
         return (inner,)
 
     def shorten(loop: Statement) -> Block:
-        if isinstance(loop, For) and not loop.locals and loop.writes <= {low, high}:
-            is_idle = not any(loop.var in child.free for child in loop.body)
-            return guarded(loop.start < loop.stop, *loop.body) if is_idle else (loop,)
-        return (loop,)
+        """A subscript that doesn't change in a loop, or is its variable, is measured at the loop's ends."""
+        if not isinstance(loop, For) or loop.locals or not loop.writes <= {low, high}:
+            return (loop,)
+        ends: list[Statement] = []
+        for child in loop.body:
+            if loop.var not in child.free:
+                ends.append(child)
+            elif isinstance(child, Store) and loop.var not in (child.value - loop.var).free:
+                ends += substitute([child], {loop.var: loop.start if child.tensor is low else loop.stop - 1})
+            else:
+                return (loop,)
+        return guarded(loop.start < loop.stop, *ends)
 
     return with_fresh_locals(map_statements(sliced(map_statements([statement], measure), {low, high}), shorten))
 

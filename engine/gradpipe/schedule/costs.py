@@ -236,6 +236,6 @@ class Costs:
         last = plan.order[-1]
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
         iterations = self.runs(plan, Place(frozenset()), len(plan.order))
-        busy += STALLS * self.path * iterations * (self.path >= LONG_PATH and not self.steps)
+        busy += STALLS * self.path * iterations * max(self.steps, 1) * (self.path >= LONG_PATH)
         waiting = iterations * (2 * self.size if is_sequential else LATENCY * (waits + 1.5 * self.steps) or 1)
         return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -29,6 +29,7 @@ CHOICES = (
     "jam_loops",
     "expect_sizes",
     "pack_panels",
+    "drop_fills",
     "lift_uniform",
     "narrow_sums",
     "park_values",

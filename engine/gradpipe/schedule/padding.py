@@ -28,6 +28,12 @@ class Reach:
     margins: tuple[tuple[Expr, Expr], ...]
     count: float
 
+    @property
+    def is_straight(self) -> bool:
+        """It goes a fixed way along one axis. Such a load, and its adjoint, meet an edge too seldom to need padding."""
+        folded = [unfolded(part) for part in self.load.args if unfolded(part) is not part]
+        return len(folded) == 1 and len(folded[0].free) == 1
+
 
 def pad_boundaries(program: Program, setting: Setting) -> Program:
     """y[i] = x[clamp(i - 1)] + x[clamp(i + 1)]  ->  p[k] = x[clamp(k - 1)]; y[i] = p[i] + p[i + 2]"""
@@ -45,7 +51,7 @@ def pad_boundaries(program: Program, setting: Setting) -> Program:
         replacements: defaultdict[int, dict[Expr, Expr]] = defaultdict(dict)
         for (tensor, op), group in found.items():
             is_reused = sum(reach.count for reach in group) >= WORTH_PADDING * setting.elements(tensor.shape) - 1
-            if is_reused and all(map(scope.can_shape, tensor.shape)):
+            if is_reused and not all(reach.is_straight for reach in group) and all(map(scope.can_shape, tensor.shape)):
                 copy, padded, lefts = padded_copy(tensor, op, group)
                 before[group[0].position] += copy
                 for reach in group:

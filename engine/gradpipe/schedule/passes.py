@@ -11,6 +11,7 @@ from gradpipe.schedule.factors import name_invariants, shorten_recurrences, sum_
 from gradpipe.schedule.gathers import scatter_to_gather
 from gradpipe.schedule.interchange import sink_loops
 from gradpipe.schedule.kernels import CHOICES, make_kernels
+from gradpipe.schedule.layouts import lay_out
 from gradpipe.schedule.merge import merge_nests, share_conditions
 from gradpipe.schedule.padding import pad_boundaries
 from gradpipe.schedule.pointwise import assemble, drop_copies, inline
@@ -58,6 +59,7 @@ STREAMLINE: tuple[Pass, ...] = (
     pack_factors,
     widen_sums,
     inline,
+    lay_out,
     merge_nests,
     forward_scalars,
     merge_twin_loops,

@@ -7,22 +7,26 @@ from math import prod
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, cost, is_flat, wrap
 from gradpipe.ir.expr import Tensor, Var, union
-from gradpipe.ir.rewrite import Place, relocate
-from gradpipe.ir.statements import Block, For, Loop, Statement, Store, guarded, stores, walk
+from gradpipe.ir.rewrite import relocate
+from gradpipe.ir.statements import Block, For, Loop, Statement, Store, guarded, stores, walk, writes
 from gradpipe.schedule.collapse import collapsed
 from gradpipe.schedule.contractions import is_contraction, windows
 from gradpipe.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
 from gradpipe.schedule.dependence import role
+from gradpipe.schedule.layouts import moved, with_axis_last
 from gradpipe.schedule.narrow import summed_in_chunks
 from gradpipe.schedule.panels import Product
+from gradpipe.schedule.rows import is_cheap_to_copy
 from gradpipe.schedule.scalars import iteration, literal_trips, unrolled
 from gradpipe.schedule.scopes import rehoused
+from gradpipe.schedule.starts import fills, started
 from gradpipe.schedule.uniform import lifted
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
-LIGHT_BODY, JAMMED_BODY = 16, 160
+LIGHT_BODY, JAMMED_BODY, STALLING_BODY = 16, 160, 320
+WORTH_CHUNKS = 32  # iterations
 HOT_NEST, UNAFFORDABLE = 250, 1e30  # in prices of code
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
@@ -42,6 +46,9 @@ class Planned:
 
 def plan_block(block: Block, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
     parts = [plan_statement(statement, around, copies) for statement in block]
+    for fill in fills(block) if around.setting.allows("drop_fills") else ():
+        if fused := started(parts[fill.user].block, fill):
+            parts[fill.position], parts[fill.user] = Planned((), 0), replace(parts[fill.user], block=fused)
     return Planned(
         tuple(statement for part in parts for statement in part.block),
         sum(part.cost for part in parts),
@@ -150,7 +157,7 @@ class Planner:
         # Several vectors in flight hide the latency of a running sum, or of an inner loop.
         is_summed = any(vector not in union(part.free for part in s.index) for s in stores(self.box.body))
         is_waiting = size <= JAMMED_BODY if is_deep else is_summed and size <= LIGHT_BODY
-        is_stalling = self.costs.path >= LONG_PATH and size <= JAMMED_BODY
+        is_stalling = self.costs.path >= LONG_PATH and size <= STALLING_BODY
         most = 8 if self.is_contraction else 4 if is_waiting else 2 if is_stalling else 1
         widths = [count for count in fitting if count <= most and count * self.costs.lanes <= 128]
         if not self.is_contraction:
@@ -184,7 +191,7 @@ class Planner:
                 order = (*(other for other in plan.order if other is not var), var) if is_inside else plan.order
                 trips = literal_trips(self.loops[var]) or SHORT_LOOP + 1
 
-                taps = trips if trips <= SHORT_LOOP else 2
+                taps = trips if trips <= SHORT_LOOP else 4
                 if taps <= self.costs.trips[var] and 2 * (plan.copies + taps) <= self.setting.machine.registers:
                     yield replace(plan, order=order, sliding=var, taps=taps)
 
@@ -252,14 +259,14 @@ class Planner:
             is_packed = plan.jams.keys() == {plan.jammed} and allows("pack_panels")
             if is_packed and (product := Product.of(loops[depth:], body, plan.copies, self.costs)):
                 return wrap(loops[:depth], product.block(plan.copies, self.costs, tile))
-        elif len(loops) - 1 == depth > 0 and trips[loops[-2].var] >= LONG_SUM and not self.sequential:
+        elif len(loops) - 1 == depth > 0 and trips[loops[-2].var] >= WORTH_CHUNKS and not self.sequential:
             *rest, outer, vector = loops
             chunks = None
-            if 0 < (literal_trips(vector) or 0) <= 2 * self.costs.lanes:
-                if not plan.jams and allows("lift_uniform"):
-                    chunks = lifted(outer, replace(vector, body=body), vectorised)
-            elif plan.jams.keys() <= {outer.var} and allows("narrow_sums"):
-                chunks = summed_in_chunks(outer, vector, body, self.around.owned, tile)
+            if 0 < (literal_trips(vector) or 0) <= 2 * self.costs.lanes and not plan.jams and allows("lift_uniform"):
+                chunks = lifted(outer, replace(vector, body=body), vectorised)
+            if not chunks and plan.jams.keys() <= {outer.var} and allows("narrow_sums"):
+                small = self.around.owned.union(t for t in writes(body) if is_cheap_to_copy([t], self.setting))
+                chunks = summed_in_chunks(outer, vector, body, small, tile)
             if chunks:
                 return wrap(rest, chunks)
         return jam(loops, body, plan.jams)
@@ -287,11 +294,3 @@ def jam(loops: Sequence[For], body: Block, counts: Mapping[Var, int]) -> Block:
     rest = replace(loop, start=loop.start + tiles * copies)
     is_exact = (trips := literal_trips(loop)) is not None and trips % copies == 0
     return wrap(loops[:depth], jam(main, jammed, counts) + (() if is_exact else wrap([rest, *inner], body)))
-
-
-def with_axis_last(tensor: Tensor, axis: int) -> Tensor:
-    return replace(tensor, shape=(*tensor.shape[:axis], *tensor.shape[axis + 1 :], tensor.shape[axis]))
-
-
-def moved(copy: Tensor, axis: int) -> Place:
-    return lambda index: (copy, (*index[:axis], *index[axis + 1 :], index[axis]))

@@ -8,7 +8,7 @@ from gradpipe.ir import build
 from gradpipe.ir.dtypes import identity
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.rewrite import Index, locals_in, map_statements
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, walk
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, walk, writes
 from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.dependence import accesses, commute
 from gradpipe.schedule.merge import with_shared_conditions
@@ -83,19 +83,19 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
 
 
 def coalesced(block: Block) -> Block:
-    """y[j] += a; y[j] += b  ->  y[j] += a + b, where nothing in the block reads what it writes that way."""
+    """y[j] += a; y[j] += b  ->  t = a; t += b; y[j] += t, where nothing in the block reads `y`."""
     if len(block) < 2 or not all(isinstance(statement, Store | If) for statement in block):
         return block
-    written = frozenset().union(*(statement.writes for statement in block))
-    uses = accesses(block)
+    written, uses = writes(block), accesses(block)
     groups: defaultdict[tuple[Element, str], list[Store]] = defaultdict(list)
     for store in block:
-        is_sum = isinstance(store, Store) and store.combine == "add" and commute(uses[store.tensor])
-        if is_sum and isinstance(store, Store) and store.index and store.reads.isdisjoint(written):
-            groups[(store.tensor, store.index), store.value.dtype].append(store)
-    totals: dict[Statement, Statement] = {
-        group[-1]: replace(group[-1], value=sum((s.value for s in group[1:]), group[0].value))
-        for group in groups.values()
-    }
-    dropped = {store for group in groups.values() for store in group[:-1]}
-    return tuple(totals.get(statement, statement) for statement in block if statement not in dropped)
+        if isinstance(store, Store) and store.combine == "add" and store.index and commute(uses[store.tensor]):
+            is_steady = all(part.tensors.isdisjoint(written) for part in store.index)
+            groups[(store.tensor, store.index), store.value.dtype] += [store] if is_steady else []
+    changed: dict[Statement, Block] = {}
+    for first, *rest in (group for group in groups.values() if len(group) > 1):
+        total = replace(first.tensor, dtype=first.value.dtype, shape=())
+        changed[first] = (Store(total, (), first.value),)
+        changed |= {store: (Store(total, (), store.value, "add"),) for store in rest}
+        changed[rest[-1]] += (replace(first, value=total[()]),)
+    return tuple(result for statement in block for result in changed.get(statement, (statement,)))

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Set
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import is_flat
+from gradpipe.ir.analysis import cost, is_flat
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Const, Expr, Load, Tensor
+from gradpipe.ir.expr import Affine, Const, Expr, Load, Tensor, nodes
 from gradpipe.ir.rewrite import bottom_up, clones, map_expressions, rename, substitute, with_body, with_fresh_locals
-from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, reads, stores
+from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, reads, stores, walk
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
 UNROLLED_TRIPS, UNROLLED_STORES = 4, 16
+WINDOW_TAPS, LIGHT_TAP = 16, 20
 
 
 def literal_trips(loop: For) -> int | None:
@@ -33,18 +34,28 @@ def unrolled(loop: For) -> Block:
 def unroll_reductions(program: Program, setting: Setting) -> Program:
     """t = 0; for c in range(2): t += x[i, c]; y[i] = t  ->  y[i] = x[i, 0] + x[i, 1]"""
 
-    def if_short(loop: Statement) -> Block:
+    def if_short(loop: Statement, is_alone: bool) -> Block:
         if not isinstance(loop, For) or not (trips := literal_trips(loop)) or not is_flat(loop.body):
             return (loop,)
         terms = stores(loop.body)
-        is_short = trips <= UNROLLED_TRIPS and trips * len(terms) <= UNROLLED_STORES
+        most = WINDOW_TAPS if is_alone and is_light_window(loop) else UNROLLED_TRIPS
+        is_short = trips <= most and trips * len(terms) <= UNROLLED_STORES
         return unrolled(loop) if is_short and not any(term.index for term in terms) else (loop,)
 
     def transform(block: Block, scope: Scope) -> Block:
-        flat = tuple(result for statement in block for result in if_short(statement))
+        flat = tuple(
+            result for statement in block for result in if_short(statement, statement.writes <= scope.declared)
+        )
         return forwarded(flat, scope, before_derivatives=True)
 
     return each_block(program, transform)
+
+
+def is_light_window(loop: For) -> bool:
+    """Like a filter's taps, `w[t] * x[i + t]`. Unrolled, they fuse with their neighbours as any stencil does."""
+    roots = [part for statement in walk(loop.body) for part in statement.expressions()]
+    slides = any(isinstance(node, Affine) and loop.var in node.args and len(node.free) > 1 for node in nodes(*roots))
+    return slides and cost(*roots) <= LIGHT_TAP
 
 
 def forward_scalars(program: Program, setting: Setting) -> Program:

@@ -58,7 +58,8 @@ class Kernel:
             return False
         nests = [loop for loop in self.rows.nests if tensor in loop.writes]
         rows = [(store.index[0], loop.var) for loop in nests for store in stores([loop]) if store.tensor is tensor]
-        moves = all(row.tensors or var in row.free for row, var in rows)
+        ragged = {loop.var for loop in walk(nests) if isinstance(loop, For) and is_read_from_data(loop)}
+        moves = all(row.tensors or row.free & {var, *ragged} for row, var in rows)
         return moves and all(has_cheap_reach(loop, tensor, self.setting) for loop in nests)
 
     def deserved_parts(self, copied: Sequence[Tensor]) -> Expr:

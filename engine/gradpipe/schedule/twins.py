@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import rename
-from gradpipe.ir.statements import Block, Loop, Program, reads, walk, writes
+from gradpipe.ir.statements import Block, Loop, Program, copy, reads, walk, writes
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
 
@@ -30,8 +30,6 @@ def merged_twins(block: Block, first: int, second: int, scope: Scope) -> Block |
     assert isinstance(loop, Loop) and isinstance(twin, Loop)
     if (loop.var, loop.start, loop.stop, loop.reverse) != (twin.var, twin.start, twin.stop, twin.reverse):
         return None
-    if any(either.condition is not None or either.count for either in (loop, twin)):
-        return None
     # A replay's tensors are clones, with the names of the originals.
     originals = {label(tensor): tensor for tensor in own(loop)}
     names = {tensor: originals[label(tensor)] for tensor in own(twin) if label(tensor) in originals}
@@ -40,7 +38,7 @@ def merged_twins(block: Block, first: int, second: int, scope: Scope) -> Block |
         return None
     (renamed,) = rename([twin], names)
     assert isinstance(renamed, Loop)
-    if not set(renamed.carries) <= set(loop.carries):
+    if not set(renamed.carries) <= set(loop.carries) or renamed.condition is not loop.condition:
         return None
 
     shared = set(names.values())
@@ -55,8 +53,9 @@ def merged_twins(block: Block, first: int, second: int, scope: Scope) -> Block |
     if not (is_same and starts_same and is_still and is_apart and states.isdisjoint(reads(block[second + 1 :]))):
         return None
     added = tuple(local for local in renamed.locals if local not in loop.locals)
-    both = replace(loop, body=(*loop.body, *extra), locals=loop.locals + added)
-    return (*(s for s in block[:first] if s not in starts), both, *between, *block[second + 1 :])
+    both = replace(loop, body=(*loop.body, *extra), locals=loop.locals + added, count=loop.count or twin.count)
+    counting = copy(twin.count, loop.count) if loop.count and twin.count else ()
+    return (*(s for s in block[:first] if s not in starts), both, *counting, *between, *block[second + 1 :])
 
 
 def own(loop: Loop) -> list[Tensor]:

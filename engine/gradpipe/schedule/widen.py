@@ -13,7 +13,7 @@ from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, 
 from gradpipe.schedule.contractions import is_contraction
 from gradpipe.schedule.pointwise import Uses
 from gradpipe.schedule.scopes import Scope, each_block
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.setting import Setting, is_read_from_data
 
 SHORT_SUM, SHORT_WINDOW = 64, 1024
 
@@ -57,6 +57,8 @@ def long_sums(statement: Statement, loops: tuple[For, ...], setting: Setting) ->
             pass  # a sum of zeros is exact
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32 and not any(part.tensors for part in index):
             addressed = union(part.free for part in index)
+            if any(is_read_from_data(loop) for loop in loops if loop.var in addressed):
+                return  # the entries of a sparse structure: a scatter too
             terms = prod(loop.stop.bounds[1] - loop.start.bounds[0] for loop in loops if loop.var not in addressed)
             if terms > SHORT_SUM:
                 yield tensor
