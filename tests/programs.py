@@ -2,6 +2,7 @@
 
 import gradpipe
 from gradpipe.language.models import parse_pipeline
+from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.compiler import Compiler
 from gradpipe.settings import EngineSettings
 
@@ -19,6 +20,12 @@ def pipeline(inputs, stages, outputs=None, dtype="float32", **more):
 
 def compiled(*parts, settings=None, **more):
     return gradpipe.compile(pipeline(*parts, **more), "cpu", settings=EngineSettings(**settings or {}))
+
+
+def compiled_without(source, passes=(), **settings):
+    """Unlike `gradpipe.compile`, it builds no variant until one is called."""
+    parsed = parse_pipeline(source)
+    return CompiledPipeline(parsed, Compiler(parsed, "cpu", EngineSettings(**settings), frozenset(passes)))
 
 
 def compiler(*parts, **more):

@@ -3,18 +3,14 @@
 import numpy as np
 import pytest
 from language.harness import results
+from programs import compiled_without
 
 from gradpipe import Error
-from gradpipe.language.models import parse_pipeline
-from gradpipe.runtime.compiled import CompiledPipeline
-from gradpipe.runtime.compiler import Compiler, with_deep_stack
-from gradpipe.settings import EngineSettings
+from gradpipe.runtime.compiler import with_deep_stack
 
 
 def compiled(case, without=(), **settings):
-    """Unlike `gradpipe.compile`, it builds no variant until one is called."""
-    pipeline = parse_pipeline(case.pipeline)
-    return CompiledPipeline(pipeline, Compiler(pipeline, "cpu", EngineSettings(**settings), frozenset(without)))
+    return compiled_without(case.pipeline, without, **settings)
 
 
 def tolerance(case):

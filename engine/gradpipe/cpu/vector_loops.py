@@ -9,6 +9,7 @@ from gradpipe.cpu import memory, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import I64, shaped, value_type
+from gradpipe.cpu.transposes import load_squares
 from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
 from gradpipe.ir.analysis import invariant_in
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64, identity
@@ -111,6 +112,7 @@ class VectorLoop:
             f.lanes, f.partials = lanes, {tensor: (cell, self.sums[tensor][1]) for tensor, cell in totals.items()}
             f.variables[self.loop.var] = Value(first, 1)
             with f.scope(lanes_against(f, "<", b.sub(stop, first)) if masked else None):
+                load_squares(f, body)
                 self.write(body, self.loop.locals)
         f.lanes, f.partials = 0, {}
 

@@ -101,11 +101,16 @@ class Nest:
 
     def allows(self, order: Sequence[Var]) -> bool:
         """Whether the ranges can be evaluated in this order. A guarded one stays in the loops that may be empty."""
-        for depth, loop in enumerate(self.loops):
-            passed = [outer for outer in self.loops[:depth] if order.index(outer.var) > order.index(loop.var)]
-            if is_guarded(loop) and any(outer.stop.bounds[0] <= outer.start.bounds[1] for outer in passed):
-                return False
-        return True
+        return not self.must_run(order)
+
+    def must_run(self, order: Sequence[Var]) -> list[For]:
+        """The loops that a guarded one would leave in this order, and that may be empty."""
+        return [
+            outer
+            for depth, outer in enumerate(self.loops)
+            if outer.stop.bounds[0] <= outer.start.bounds[1]
+            and any(is_guarded(o) and order.index(o.var) < order.index(outer.var) for o in self.loops[depth + 1 :])
+        ]
 
     def block(self) -> Block:
         return wrap(self.loops, self.body)

@@ -198,6 +198,8 @@ def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
             return select(condition, y, 0)
         case "chain", _, e.Select(condition, e.Const(1), e.Const(0)) if x.branching < MOST_BRANCHING:
             return select(condition, x, 0)
+        case ("lt" | "le", e.Apply("custom"), _) | ("lt" | "le", _, e.Apply("custom")):
+            return apply(op, *(a.args[0] if isinstance(a, e.Apply) and a.op == "custom" else a for a in args))
         case "neg", e.Apply("neg"), _:
             return x.args[0]
         case "neg", e.Apply("chain"), _:

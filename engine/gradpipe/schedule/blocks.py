@@ -14,6 +14,7 @@ from gradpipe.schedule.costs import Surroundings
 from gradpipe.schedule.parking import park_values
 from gradpipe.schedule.plan import Planned, plan_block
 from gradpipe.schedule.rows import Rows, Use
+from gradpipe.schedule.staging import is_set_first, staging, worth_staging
 
 CACHE_SHARE = 4  # a block's rows take this part of the cache, and leave the rest to what all rows read
 TALL_STEP = 32
@@ -103,26 +104,28 @@ def plan_blocks(
     loops = park_values(rows.nests) if setting.allows("park_values") else rows.nests
     bodies = [substitute(loop.body, {loop.var: first + row}) for loop in loops]
 
-    def with_layout(rows_last: bool) -> Blocks:
-        places = {t: shrunk(t, min(rows.uses[t].axes), height[()], row, rows_last) for t in inner}
+    def with_layout(rows_last: bool, staged: Sequence[Tensor] = ()) -> Blocks:
+        places = {t: shrunk(t, min(rows.uses[t].axes), height[()], row, rows_last) for t in (*inner, *staged)}
         nests = tuple(
             replace(loop, var=row, start=build.const(0), stop=count, body=relocate(body, {**places, **elsewhere}))
             for loop, body in zip(loops, bodies, strict=True)
         )
-        owned = ordered(places[tensor](tensor.shape)[0] for tensor in inner)
-        whole = tuple(statement for loop in nests for statement in (*before(loop), loop))
-        return Blocks(
-            plan_block(whole, replace(around, owned=frozenset(owned)), {}),
-            row,
-            first,
-            count,
-            height,
-            fitting,
-            tuple(owned),
+        owned = ordered(place(tensor.shape)[0] for tensor, place in places.items())
+        block = For(row, build.const(0), count, ())
+        whole = (
+            *(staging(t, places[t], block, first, is_inward=True) for t in staged if not is_set_first(t, loops)),
+            *(statement for loop in nests for statement in (*before(loop), loop)),
+            *(staging(t, places[t], block, first, is_inward=False) for t in staged if rows.uses[t].is_written),
         )
+        planned = plan_block(whole, replace(around, owned=frozenset(owned)), {})
+        return Blocks(planned, row, first, count, height, fitting, tuple(owned))
 
-    has_choice = typical >= TALL_STEP // 2 and any(len(tensor.shape) > 1 for tensor in inner)
-    return min(map(with_layout, (False, True) if has_choice else (False,)), key=lambda blocks: blocks.planned.cost)
+    options = [with_layout(rows_last=False)]
+    if typical >= TALL_STEP // 2 and any(len(tensor.shape) > 1 for tensor in inner):
+        options.append(with_layout(rows_last=True))
+    if typical >= TALL_STEP // 2 and setting.allows("stage_rows") and (staged := worth_staging(rows, inner)):
+        options.append(with_layout(True, staged))
+    return min(options, key=lambda blocks: blocks.planned.cost)
 
 
 def without(index: Index, axis: int) -> Index:

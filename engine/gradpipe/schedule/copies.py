@@ -22,9 +22,10 @@ from gradpipe.ir.statements import (
     guarded,
     index_over,
     nest,
+    walk,
     writes,
 )
-from gradpipe.schedule.setting import Setting
+from gradpipe.schedule.setting import Setting, is_read_from_data
 from gradpipe.schedule.work import work
 
 CHEAP_SEARCH = 4  # how many times less work than a nest it must be to find the rows that it reaches
@@ -150,4 +151,5 @@ def has_cheap_reach(statement: For, tensor: Tensor, setting: Setting) -> bool:
     low, high = Tensor("low", INT), Tensor("high", INT)
     search = reach(statement, tensor, 0, low, high)
     is_cheap = CHEAP_SEARCH * setting.typical(work(search)) <= setting.typical(work((statement,)))
-    return is_cheap and writes(search) <= {low, high}
+    is_dense = not any(isinstance(loop, For) and is_read_from_data(loop) for loop in walk(search))
+    return is_cheap and is_dense and writes(search) <= {low, high}

@@ -17,7 +17,7 @@ from gradpipe.schedule.setting import Setting, is_read_from_data
 # In multiplications, of which a core starts two a cycle.
 BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE, UNALIGNED = 0.6, 1.4, 2, 3, 2
 GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
-LATENCY, LOOP_ENTRY, MASKING, TRANSPOSED_ELEMENT, EDGE_TEST = 8, 4, 3, 2.5, 2
+LATENCY, LOOP_ENTRY, MASKING, EDGE_TEST, TURNED_VECTOR, TRANSPOSED_ELEMENT = 8, 4, 3, 2, 8, 1.5
 # A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
 LONG_PATH, STALLS = 14, 0.5
 
@@ -182,6 +182,11 @@ class Costs:
             total *= trips
         return total
 
+    def runs_along(self, traffic: Traffic, var: Var | None) -> bool:
+        """Whether it reads neighbouring elements for neighbouring values of the variable, and for no other reason."""
+        is_plain = var is not None and not any(part.reads_array for part in traffic.index)
+        return is_plain and self.stride(traffic, var) == 1 and len(traffic.index[-1].free & {*self.box.vars}) == 1
+
     def transposed(self, plan: Plan) -> dict[Tensor, int]:
         """The tensors that are better copied first with this axis last."""
         if plan.vector is None:
@@ -207,6 +212,8 @@ class Costs:
         each: float = BROADCAST if stride == 0 else VECTOR_LOAD if stride == 1 else self.lanes * GATHERED_LANE
         if stride in (-1, 2, 3, 4):
             each = SHUFFLE * abs(stride)
+        if not store and stride not in (0, 1) and plan.copies == self.lanes and self.runs_along(traffic, plan.jammed):
+            each = TURNED_VECTOR
         if stride == 1 and len(traffic.index[-1].free.intersection(self.box.vars)) > 1:
             each *= UNALIGNED
         if plan.sliding is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):

@@ -28,6 +28,7 @@ CHOICES = (
     "vectorise",
     "jam_loops",
     "expect_sizes",
+    "stage_rows",
     "pack_panels",
     "drop_fills",
     "lift_uniform",

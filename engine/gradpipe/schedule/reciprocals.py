@@ -24,7 +24,7 @@ def use_reciprocals(program: Program, setting: Setting) -> Program:
         if node not in done:
             result = rebuild(node, [visit(arg) for arg in node.args])
             is_free = node not in exact and isinstance(result, Apply) and result.op == "div"
-            done[node] = inverted(*result.args) if is_free else result
+            done[node] = inverted(*result.args) if is_free else with_one_division(result)
         return done[node]
 
     return replace(program, body=map_expressions(program.body, visit))
@@ -51,6 +51,14 @@ def inverted(dividend: Expr, divisor: Expr) -> Expr:
     # The reciprocal of the very largest numbers is subnormal, and would be flushed to zero.
     scale = build.select(build.apply("abs", divisor) > largest, build.const(0.25, divisor.dtype), 1)
     return dividend * scale * (1 / (divisor * scale))
+
+
+def with_one_division(node: Expr) -> Expr:
+    """A quotient's derivative has the reciprocal anyway."""
+    match node:
+        case Apply("chain", (Apply("neg", (Apply("div", (x, y)),)), inverse)) if inverse is 1 / y:
+            return build.apply("chain", build.apply("chain", -x, inverse), inverse)
+    return node
 
 
 def is_whole(node: Expr) -> bool:

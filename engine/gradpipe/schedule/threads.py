@@ -56,6 +56,8 @@ class Kernel:
         """Whether it pays to find out which rows of its copy each part uses."""
         if is_cheap_to_copy([tensor], self.setting) or not self.setting.allows("span_copies"):
             return False
+        if len(tensor.shape) == 2 and self.setting.typical(tensor.shape[1]) < SHARED_ROWS:
+            return False  # such short rows are merged as one long one, which has no place for a test of the row
         nests = [loop for loop in self.rows.nests if tensor in loop.writes]
         rows = [(store.index[0], loop.var) for loop in nests for store in stores([loop]) if store.tensor is tensor]
         ragged = {loop.var for loop in walk(nests) if isinstance(loop, For) and is_read_from_data(loop)}

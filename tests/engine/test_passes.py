@@ -1,0 +1,182 @@
+"""Passes that need a certain form and size, which drawn pipelines seldom have.
+
+Each must act on its program, and the result must be that of no passes at all, at sizes other than the estimated too.
+"""
+
+import numpy as np
+import pytest
+from programs import compiled_without, pipeline
+
+from gradpipe.cpu.host import host
+from gradpipe.schedule.passes import OPTIONAL
+
+
+def mapped(index, shape, expr, **more):
+    return {"index": list(index), "shape": list(shape), "expr": expr, **more}
+
+
+def bounded(boundary, *shape):
+    return {"shape": list(shape), "boundary": boundary}
+
+
+WARP = (
+    {"x": bounded("zero", "H", "W", "C"), "shift": ["H", "W"]},
+    {
+        "top": mapped("ij", "HW", "i + int32(floor(3 * shift[i,j]))"),
+        "y": mapped("ijc", "HWC", "lerp(x[top[i,j], j, c], x[top[i,j] + 1, j + 1, c], shift[i,j])"),
+    },
+    {"H": 512, "W": 512, "C": 8},
+    [(301, 67, 8), (150, 70, 5), (1, 1, 8), (0, 3, 8), (4, 4, 0)],
+)
+SLICE = (
+    {"grid": bounded("clamp", 6, 5, 12), "u": ["N"], "v": ["N"]},
+    {
+        "p": "int32(floor(u))",
+        "q": "int32(floor(v))",
+        "y": mapped(
+            "nc",
+            ["N", 12],
+            "sum(abs(a - u[n] + p[n]) * abs(b - v[n] + q[n]) * grid[p[n] + a, q[n] + b, c]"
+            " for a in range(2) for b in range(2))",
+        ),
+    },
+    {"N": 100_000},
+    [(5001,), (127,), (1,), (0,)],
+)
+PAIRS = (
+    {"x": ["N", 2], "z": ["M", 2]},
+    {"y": mapped("i", "N", "sum(exp(-(x[i,0] - z[j,0])**2 - (x[i,1] - z[j,1])**2) for j in range(M))")},
+    {"N": 4096, "M": 4096},
+    [(333, 517), (17, 128), (1, 1), (3, 0), (0, 3)],
+)
+SOFTMAX = (
+    {"x": ["N", "C"]},
+    {"y": mapped("n", "N", "logsumexp(x[n,c] for c in range(C))")},
+    {"N": 4096, "C": 1000},
+    [(203, 1001), (1, 1), (0, 5)],
+)
+BLUR = (
+    {"x": bounded("clamp", "H", "W"), "w": [5, 5]},
+    {"y": mapped("ij", "HW", "sum(w[r,s] * x[i+r-2, j+s-2] for r in range(5) for s in range(5))")},
+    {"H": 1024, "W": 1024},
+    [(131, 203), (7, 3), (1, 1), (0, 4)],
+)
+PATCHES = (
+    {"x": bounded("reflect", "H", "W")},
+    {
+        "near": mapped("ijrs", ["H", "W", 5, 5], "exp(-(x[i+r-2, j+s-2] - x[i,j])**2)"),
+        "y": mapped(
+            "ij",
+            "HW",
+            "sum(near[i,j,r,s] * x[i+r-2, j+s-2] for r in range(5) for s in range(5))"
+            " / sum(near[i,j,r,s] for r in range(5) for s in range(5))",
+        ),
+    },
+    {"H": 512, "W": 512},
+    [(45, 83), (2, 3), (0, 4)],
+)
+RECURRENCE = (
+    {"keep": ["B", "T"], "x": ["B", "T", 2]},
+    {"y": mapped("bt", "BT", "x[b,t,0] * x[b,t,1] + (tanh(keep[b,t]) * y[b,t-1] if t > 0 else 0)", kind="scan")},
+    {"B": 512, "T": 2048},
+    [(131, 517), (16, 16), (3, 40), (1, 1), (0, 4), (4, 0)],
+)
+SCALED = (
+    {"x": ["N", "K", "D"], "scale": ["K", "D"]},
+    {"y": mapped("nk", "NK", "sum((exp(scale[k,d]) * x[n,k,d])**2 / log(2 + d) for d in range(D))")},
+    {"N": 4000, "K": 25, "D": 40},
+    [(101, 7, 41), (1, 1, 1), (0, 2, 3), (3, 0, 2), (3, 2, 0)],
+)
+PASSES = {
+    "span_copies": WARP,
+    "expect_sizes": WARP,
+    "lift_uniform": SLICE,
+    "narrow_sums": PAIRS,
+    "hoist_signs": PAIRS,
+    "park_values": SOFTMAX,
+    "drop_fills": SOFTMAX,
+    "jam_loops": BLUR,
+    "lay_out": PATCHES,
+    "stage_rows": RECURRENCE,
+    "tabulate": SCALED,
+}
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_a_pass_acts_and_changes_no_result(name):
+    inputs, stages, estimates, trials = PASSES[name]
+    source = pipeline(inputs, stages, estimates=estimates)
+    usual, lacking, bare = (compiled_without(source, names) for names in ([], [name], OPTIONAL))
+    if host().machine.vector_bytes == 64:  # with narrower vectors the cost model may rightly prefer another plan
+        assert [k.code for k in usual.explain().kernels] != [k.code for k in lacking.explain().kernels]
+
+    random = np.random.default_rng(0)
+    for trial in trials:
+        sizes = dict(zip(estimates, trial, strict=True))
+        arrays = {
+            spec["name"]: random.normal(size=[sizes.get(extent, extent) for extent in spec["shape"]])
+            for spec in source["inputs"]
+        }
+        expected = bare.forward(arrays).outputs["y"]
+        seed = {"y": random.normal(size=expected.shape)}
+        result, wanted = (program.gradient(arrays, seed) for program in (usual, bare))
+        for key, array in (wanted.outputs | wanted.gradients).items():
+            margin = 1e-4 * np.abs(array).max(initial=0)
+            np.testing.assert_allclose(
+                (result.outputs | result.gradients)[key], array, 0, margin, False, f"{key} {trial}"
+            )
+
+
+@pytest.mark.parametrize("boundary", ["zero", "clamp", "wrap"])
+def test_a_stencil_is_right_at_every_width_around_its_interior(boundary):
+    stencil = mapped("ij", "HW", "x[i, j-17] + 2 * x[i, j+1] + 4 * x[i-1, j] + (8 if j == W // 2 else 0)")
+    program = compiled_without(pipeline({"x": bounded(boundary, "H", "W")}, {"y": stencil}, estimates={"W": 4096}))
+    mode = {"zero": "constant", "clamp": "edge", "wrap": "wrap"}[boundary]
+    for width in range(1, 150):
+        x = np.random.default_rng(width).integers(-9, 9, (3, width))
+        padded = np.pad(x, ((1, 0), (17, 1)), mode)
+        expected = (
+            padded[1:, :width] + 2 * padded[1:, 18:] + 4 * padded[:-1, 17:-1] + 8 * (np.arange(width) == width // 2)
+        )
+        np.testing.assert_array_equal(program.forward({"x": x}).outputs["y"], expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_transpose_in_square_tiles(dtype):
+    source = pipeline(
+        {"x": ["H", "W"]}, {"y": mapped("ji", "WH", "x[i,j]")}, dtype=dtype, estimates={"H": 999, "W": 999}
+    )
+    program = compiled_without(source)
+    for shape in (16, 16), (67, 49), (5, 100), (100, 5), (0, 20):
+        x = np.arange(np.prod(shape)).reshape(shape)
+        result = program.gradient({"x": x}, {"y": -x.T})
+        np.testing.assert_array_equal(result.outputs["y"], x.T)
+        np.testing.assert_array_equal(result.gradients["x"], -x)
+
+
+@pytest.mark.parametrize("width", [1024, 1001])
+def test_a_result_that_is_written_past_the_cache(width):
+    program = compiled_without(pipeline({"x": ["H", "W"], "z": ["W"]}, {"y": "2 * x + z"}, estimates={"W": 1024}))
+    machine = host().machine
+    rows = max(machine.cache_bytes * machine.cores, 2**22) // 3000
+    x = np.random.default_rng(0).integers(-9, 9, (rows, width)).astype(np.float32)
+    result = program.gradient({"x": x, "z": x[0]}, {"y": x})
+    np.testing.assert_array_equal(result.outputs["y"], 2 * x + x[0])
+    np.testing.assert_array_equal(result.gradients["x"], 2 * x)
+
+
+@pytest.mark.parametrize("columns", [32, 5, 0])
+def test_a_sparse_matrix_times_a_dense_one(columns):
+    indices = {"start": {"shape": ["R + 1"], "dtype": "int32"}, "at": {"shape": ["E"], "dtype": "int32"}}
+    product = mapped("rk", "RK", "sum(v[e] * x[at[e], k] for e in range(start[r], start[r+1]))")
+    estimates = {"R": 20_000, "E": 400_000, "K": 32}
+    program = compiled_without(pipeline(indices | {"v": ["E"], "x": ["R", "K"]}, {"y": product}, estimates=estimates))
+    random = np.random.default_rng(0)
+    row, at = np.sort(random.integers(900, size=9000)), random.integers(900, size=9000)
+    v, x, seed = (random.integers(-3, 4, shape) for shape in (9000, (900, columns), (900, columns)))
+    matrix = np.zeros((900, 900))
+    np.add.at(matrix, (row, at), v)
+    result = program.gradient({"start": np.searchsorted(row, range(901)), "at": at, "v": v, "x": x}, {"y": seed})
+    np.testing.assert_array_equal(result.outputs["y"], matrix @ x)
+    np.testing.assert_array_equal(result.gradients["x"], matrix.T @ seed)
+    np.testing.assert_array_equal(result.gradients["v"], (seed[row] * x[at]).sum(1))

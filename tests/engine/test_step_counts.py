@@ -1,0 +1,58 @@
+"""An element-wise loop first guesses its number of steps from a sample. No result may show that."""
+
+import numpy as np
+import pytest
+from programs import compiled
+
+from gradpipe import Error
+
+SIZE, CAP = 5000, 12
+CONDITIONS = {
+    "any(s > 1)": lambda s: (s > 1).any(),
+    "not all(s <= 1)": lambda s: not (s <= 1).all(),
+    "max(s) > 1": lambda s: s.max(initial=-np.inf) > 1,
+    "not max(s) <= 1": lambda s: not s.max(initial=-np.inf) <= 1,
+    "min(-s) < -1": lambda s: (-s).min(initial=np.inf) < -1,
+    "any(s > 1 and s < 2 or s > 4 and s < 8 or s > 16)": lambda s: (
+        ((s > 1) & (s < 2)) | ((s > 4) & (s < 8)) | (s > 16)
+    ).any(),
+}
+
+
+def halving(condition):
+    state = [{"name": "s", "init": "x", "next": "s / 2"}]
+    return {"kind": "loop", "steps": CAP, "count": "took", "state": state, "while": condition}
+
+
+def with_last(*values):
+    """The sample is taken from the front."""
+    return np.array([*[1.5] * SIZE, *values], np.float32)
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize(
+    "x",
+    [with_last(), with_last(100), with_last(3, 6, 12, 24, 48), with_last(1e9), with_last(np.nan), with_last()[:0]],
+    ids=["even", "outlier", "relay", "cap", "nan", "empty"],
+)
+def test_the_steps_are_those_of_the_plain_loop(condition, x):
+    program = compiled({"x": ["N"]}, [halving(condition)], ["s", "took"])
+    took = next((k + 1 for k in range(CAP) if not CONDITIONS[condition](x / 2**k)), None)
+    variants = program.variants
+    for _ in range(2):  # after a wrong guess, the second call counts exactly from the start
+        for result in program.forward({"x": x}), program.gradient({"x": x}, {"s": np.ones_like(x)}):
+            assert result.outputs["took"] == (took or CAP)
+            np.testing.assert_array_equal(result.outputs["s"], x / 2 ** (took or CAP))
+            assert sum("reached its cap" in warning for warning in result.warnings) == (took is None)
+            assert not any("guess" in warning for warning in result.warnings)
+        np.testing.assert_array_equal(result.gradients["x"], np.full_like(x, 0.5 ** (took or CAP)))
+    assert program.variants == variants or np.isnan(x).any()
+
+
+def test_a_fault_that_only_a_wrong_guess_causes_is_not_reported():
+    lookup = {"name": "y", "index": ["i"], "shape": ["N"], "expr": "table[int32(s[i])]"}
+    program = compiled({"x": ["N"], "table": [2]}, [halving("any(s > 1)"), lookup])
+    assert (program.forward({"x": with_last(100), "table": [7, 8]}).outputs["y"] == 7).all()
+    with pytest.raises(Error) as caught:
+        program.forward({"x": with_last(1e9), "table": [7, 8]})
+    assert caught.value.code == "out_of_bounds"
