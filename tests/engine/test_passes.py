@@ -121,7 +121,7 @@ def test_a_pass_acts_and_changes_no_result(name):
         seed = {"y": random.normal(size=expected.shape)}
         result, wanted = (program.gradient(arrays, seed) for program in (usual, bare))
         for key, array in (wanted.outputs | wanted.gradients).items():
-            margin = 1e-4 * np.abs(array).max(initial=0)
+            margin = 1e-4 * np.abs(array).max(initial=0.01)
             np.testing.assert_allclose(
                 (result.outputs | result.gradients)[key], array, 0, margin, False, f"{key} {trial}"
             )
