@@ -1,5 +1,7 @@
 """Pipelines that each sit just outside what one of the scheduler's passes may do."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -87,6 +89,24 @@ def test_an_empty_range_whose_length_wraps_is_empty():
     inputs = [tensor("x", "N"), tensor("a", dtype="int64"), tensor("b", dtype="int64")]
     pipeline = compiled(inputs, stage("y", "sum(x[i] for i in range(a, b))"))
     assert pipeline.gradient({"x": random(3), "a": 2**63 - FAR, "b": 5 - 2**63}).outputs["y"] == 0
+
+
+@pytest.mark.parametrize("step", ["s", str(2**61), str(-(2**61))])
+def test_a_range_whose_span_wraps_has_pythons_values(step):
+    inputs = [tensor(name, dtype="int64") for name in "abs"]
+    pipeline = compiled(inputs, stage("y", f"sum(i // 2**58 + 100 for i in range(a, b, {step}))"))
+    ends = [-(2**63), -(2**62) - 1, -1, 0, 2**61, 2**63 - 1]
+    for a, b, s in itertools.product(ends, ends, [2**60 + 1, 2**63 - 1, -(2**62), -(2**63)]):
+        expected = sum(i // 2**58 + 100 for i in range(a, b, s if step == "s" else int(step)))
+        assert pipeline.forward({"a": a, "b": b, "s": s}).outputs["y"] == expected, (a, b, s)
+
+
+@pytest.mark.parametrize("clauses", ["for i in range(k[9])", "for i in range(3) if k[9 + i] > 0"])
+def test_a_sum_of_zeros_still_checks_its_clauses(clauses):
+    pipeline = compiled([tensor("k", "N", dtype="int64")], stage("y", f"sum(0.0 {clauses})"))
+    with pytest.raises(gradpipe.Error) as caught:
+        pipeline.forward({"k": [1, 2]})
+    assert caught.value.code == "out_of_bounds"
 
 
 @pytest.mark.parametrize("batch", [["n"], ["n", "x"]])

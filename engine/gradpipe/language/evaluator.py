@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import FLOATS, INT
+from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Const, Expr
 from gradpipe.language import tree
 from gradpipe.language.context import Array, Binding, Context
@@ -185,10 +185,13 @@ def unit_range(use: Use, name: str, *bounds: Expr) -> tuple[Range, Expr]:
         var = build.loop_var(name, start, stop)
         return Range(var, start, stop), var
     step = use.checked(~build.equal(steps[0], 0), steps[0], "has a range whose step is zero")
-    if isinstance(step, Const):  # the form that the prover understands
+    if isinstance(step, Const) and all(abs(end) < NO_OVERFLOW for part in (start, stop, step) for end in part.bounds):
+        # The form that the prover understands.
         count = ((stop - start if step.value > 0 else start - stop) - 1) // abs(step.value) + 1
-    else:
-        count = -((start - stop) // step)
+    else:  # `stop - start` may wrap, so each end is divided by itself
+        is_past = build.select(step > 0, stop % step > start % step, stop % step < start % step)
+        runs = build.select(step > 0, start < stop, start > stop)
+        count = build.select(runs, stop // step - start // step + build.cast(is_past, INT), 0)
     var = build.loop_var(name, 0, count)
     return Range(var, build.const(0), count), start + var * step
 

@@ -47,12 +47,17 @@ def simplified(block: Block, facts: Facts) -> Block:
                         facts = facts.assuming(ok)
             case If(condition, body):
                 inner = facts if condition.tensors & statement.writes else facts.assuming(condition)
-                result += with_body(statement, simplified(body, inner))
+                result += with_body(statement, simplified(body, inner)) or if_it_may_fail(statement)
             case For() | Loop():
                 inner = facts.inside(statement.var, statement.start, statement.stop)
                 if isinstance(statement, Loop) and condition is not None:
                     statement = replace(statement, condition=inner.simplify(condition))
-                result += with_body(statement, simplified(statement.body, inner))
+                result += with_body(statement, simplified(statement.body, inner)) or if_it_may_fail(statement)
             case _:
                 result.append(statement)
     return tuple(result)
+
+
+def if_it_may_fail(idle: Statement) -> Block:
+    """A loop or a branch with nothing to do still reports a fault in its range or condition."""
+    return (idle,) if any(part.may_fault for part in idle.expressions()) else ()
