@@ -30,6 +30,24 @@ def test_no_pairwise_intermediate_is_stored(width):
     np.testing.assert_allclose(gradient[:5], expected, atol=2e-3)
 
 
+def test_nearest_neighbours_are_found_without_storing_the_pairs():
+    stages = {
+        "distance": {"index": ["i", "j"], "expr": "sum((x[i,c] - z[j,c])**2 for c in range(3))"},
+        "loss": "sum(min(distance[i,j] for j in range(M)) for i in range(N))"
+        " + sum(min(distance[i,j] for i in range(N)) for j in range(M))",
+    }
+    x, z = np.random.default_rng(0).normal(size=(2, 2000, 3))
+    limit = {"max_memory_bytes": 8 * MIB}  # the pairs take 16 MB
+    program = compiled({"x": ["N", 3], "z": ["M", 3]}, stages, settings=limit)
+
+    gradient = program.gradient({"x": x, "z": z}).gradients["x"]
+
+    distance = ((x[:, None] - z) ** 2).sum(-1)
+    expected = 2 * (x - z[distance.argmin(1)])
+    np.add.at(expected, distance.argmin(0), 2 * (x[distance.argmin(0)] - z))
+    np.testing.assert_allclose(gradient, expected, atol=1e-4)
+
+
 DRIFT = {
     "kind": "loop",
     "steps": "T",

@@ -14,7 +14,6 @@ from gradpipe.cpu.host import Processor
 from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
 from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.values import value
-from gradpipe.ir import build
 from gradpipe.ir.expr import ordered
 from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, has_threads, walk, writes
 
@@ -123,18 +122,14 @@ def outline(caller: Function, statement: Statement) -> bool:
         f.variables[var] = Value(f.b.word(given, position))
     for position, tensor in enumerate(tensors, len(Context) + len(variables)):
         storage.bind(f, tensor, f.b.word(given, position, POINTER))
-    for tensor in streams.write_once(statement) if unit.processor.is_x86 else ():
-        if not build.is_const(is_large := streams.is_large(f, tensor), False):
-            f.misalignment[tensor] = f.b.select(value(f, is_large).base, I64(streams.LINE_BYTES - 1), I64(-1))
-    if statement.threaded:
-        f.variables[statement.var] = Value(part)
-        Writer(f).block(statement.body, statement.locals)
-        launch(caller, kernel, context, captured[Context.PARTS])
-    else:
-        Writer(f).statement(statement)
-        b.call(kernel, [caller.frame, context, I64(0), I64(0)])
-    if f.misalignment:
-        f.b.plumbing.call("llvm.x86.sse.sfence", VOID)  # such stores are not ordered with the others
+    with streams.past_the_cache(f, statement, value):
+        if statement.threaded:
+            f.variables[statement.var] = Value(part)
+            Writer(f).block(statement.body, statement.locals)
+            launch(caller, kernel, context, captured[Context.PARTS])
+        else:
+            Writer(f).statement(statement)
+            b.call(kernel, [caller.frame, context, I64(0), I64(0)])
     f.b.ret_void()
     caller.leave_if_failed()
     return True

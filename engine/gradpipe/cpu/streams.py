@@ -1,9 +1,12 @@
 """Arrays that a vector loop streams through: fetching them early, and writing large ones past the cache."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from llvmlite import ir
 
 from gradpipe.cpu import memory
-from gradpipe.cpu.function import Function
+from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import I8, I32, I64, VOID, lanes_of
 from gradpipe.cpu.memory import Address
 from gradpipe.ir import build
@@ -52,22 +55,30 @@ def write_once(kernel: Statement) -> list[Tensor]:
     return ordered(found)
 
 
-def is_large(f: Function, tensor: Tensor) -> Expr:
-    """Whether a tensor that is written once should go past the cache."""
+@contextmanager
+def past_the_cache(f: Function, kernel: Statement, evaluate: Callable[[Function, Expr], Value]) -> Iterator[None]:
+    """Around a kernel's code: choose the tensors whose stores go straight to memory, if they turn out large."""
     machine = f.unit.processor.machine
-    fixed = LARGE_RESULT_BYTES if tensor in f.unit.final else LARGE_TEMPORARY_BYTES
-    return build.product(tensor.shape) >= max(fixed, machine.cache_bytes * machine.cores) // BYTES[tensor.dtype]
+    for tensor in write_once(kernel) if f.unit.processor.is_x86 else ():
+        fixed = LARGE_RESULT_BYTES if tensor in f.unit.final else LARGE_TEMPORARY_BYTES
+        least = max(fixed, machine.cache_bytes * machine.cores) // BYTES[tensor.dtype]
+        if not build.is_const(is_large := build.product(tensor.shape) >= least, False):
+            f.misalignment[tensor] = f.b.select(evaluate(f, is_large).base, I64(machine.vector_bytes - 1), I64(-1))
+    yield
+    if f.misalignment:
+        f.b.plumbing.call("llvm.x86.sse.sfence", VOID)  # such stores are not ordered with the others
 
 
 def store(f: Function, tensor: Tensor, element: Expr, address: Address, value: ir.Value) -> None:
-    """Past the cache if the tensor is large, and the lanes fill whole lines."""
+    """Past the cache if the tensor is large, and the lanes fill aligned vectors."""
 
     def cached() -> None:
         prefetch(f, element, address, is_write=True)
         memory.store(f, address, value)
 
     b, size = f.b, lanes_of(value) * BYTES[address.dtype]
-    if tensor not in f.misalignment or address.stride != 1 or size % LINE_BYTES:
+    piece = f.unit.processor.machine.vector_bytes
+    if tensor not in f.misalignment or address.stride != 1 or size % piece:
         cached()
         return
     is_whole = b.icmp_unsigned("==", b.and_(b.ptrtoint(address.pointer, I64), f.misalignment[tensor]), I64(0))
@@ -75,7 +86,7 @@ def store(f: Function, tensor: Tensor, element: Expr, address: Address, value: i
         is_whole = b.and_(is_whole, b.icmp_signed("==", b.bits(f.mask), ir.IntType(f.lanes)(-1)))
     with b.if_else(is_whole) as (whole, otherwise):
         with whole:
-            written = b.store(value, address.pointer, align=LINE_BYTES)
+            written = b.store(value, address.pointer, align=piece)
             written.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
         with otherwise:
             cached()

@@ -15,11 +15,12 @@ from gradpipe.ir.statements import Block, For, Loop, Store, walk
 from gradpipe.schedule.setting import Setting, is_read_from_data
 
 # In multiplications, of which a core starts two a cycle.
-BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE, UNALIGNED = 0.6, 1.4, 2, 3, 2
+BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE, TURNED_VECTOR = 0.6, 1.4, 2, 3, 8
 GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
-LATENCY, LOOP_ENTRY, MASKING, EDGE_TEST, TURNED_VECTOR, TRANSPOSED_ELEMENT = 8, 4, 3, 2, 8, 1.5
+LATENCY, LOOP_ENTRY, MASKING, EDGE_TEST, TRANSPOSED_ELEMENT = 8, 4, 3, 2, 2.5
 # A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
 LONG_PATH, STALLS = 14, 0.5
+HALF_LINE_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ class Costs:
         if not store and stride not in (0, 1) and plan.copies == self.lanes and self.runs_along(traffic, plan.jammed):
             each = TURNED_VECTOR
         if stride == 1 and len(traffic.index[-1].free.intersection(self.box.vars)) > 1:
-            each *= UNALIGNED
+            each *= max(self.setting.machine.vector_bytes / HALF_LINE_BYTES, 1)  # a window straddles cache lines
         if plan.sliding is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):
             each *= (plan.copies + plan.taps - 1) / (plan.copies * plan.taps)
         if store:
@@ -244,5 +245,7 @@ class Costs:
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
         iterations = self.runs(plan, Place(frozenset()), len(plan.order))
         busy += STALLS * self.path * iterations * max(self.steps, 1) * (self.path >= LONG_PATH)
-        waiting = iterations * (2 * self.size if is_sequential else LATENCY * (waits + 1.5 * self.steps) or 1)
+        waiting = iterations * (
+            2 * self.size if is_sequential else LATENCY * (waits * plan.taps + 1.5 * self.steps) or 1
+        )
         return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -14,7 +14,7 @@ from gradpipe.schedule.kernels import CHOICES, make_kernels
 from gradpipe.schedule.layouts import lay_out
 from gradpipe.schedule.merge import merge_nests, share_conditions
 from gradpipe.schedule.padding import pad_boundaries
-from gradpipe.schedule.pointwise import assemble, drop_copies, inline
+from gradpipe.schedule.pointwise import assemble, drop_copies, inline, inline_picks
 from gradpipe.schedule.reciprocals import use_reciprocals
 from gradpipe.schedule.recompute import recompute_pairs
 from gradpipe.schedule.scalars import forward_scalars, unroll_reductions
@@ -39,6 +39,7 @@ PREPARE: tuple[Pass, ...] = (
     name_invariants,
     pad_boundaries,
     distribute,
+    inline_picks,
 )
 
 # After it, for every target: take the program apart into single stores, simplify those, and fuse them again.

@@ -89,7 +89,7 @@ class Planner:
             order = (*rest, vector, jammed, *inner) if inner and is_shared else (*rest, jammed, vector, *inner)
             if not inner and self.is_turning(vector, jammed):
                 yield Plan(order, vector, single[0], jammed, self.costs.lanes)
-            for copies in (2, 3, 4, 6, 7, 8) if self.is_contraction else (2, 4):
+            for copies in range(2, 9) if self.is_contraction else (2, 4):
                 for vectors in widths if self.is_contraction else single:
                     if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
                         plan = Plan(order, vector, vectors, jammed, copies)
@@ -115,7 +115,7 @@ class Planner:
 
     def with_sliding(self, plan: Plan) -> Iterator[Plan]:
         """The plan with each summed variable unrolled that forms a window with the jammed one."""
-        if not self.is_contraction or plan.vectors > 1:
+        if not self.is_contraction or plan.vectors > 1 or plan.copies < SLIDING_TAPS:
             return
         (store,) = stores(self.box.body)
         for window in windows(store.value, set(self.box.vars)):

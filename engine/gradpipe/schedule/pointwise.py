@@ -1,7 +1,7 @@
 """Nests that write each element of a tensor once: merging them, inlining them, and dropping copies."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -16,7 +16,8 @@ from gradpipe.schedule.setting import Setting
 ROUND_TRIP = 8  # what storing a value and loading it again costs, in multiplications
 LARGEST_INLINED = 300  # beyond this, merging nests does the same job without copying expressions
 ASSEMBLED_TERMS = 32  # likewise
-RECOMPUTED = 60  # a tensor of higher rank than its sources is worth this much work at each use
+FEW = 16  # one element in this many
+RECOMPUTED = 60  # a tensor much larger than its sources is worth this much work at each use
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,30 @@ def inline(program: Program, setting: Setting) -> Program:
     return each_block(program, transform)
 
 
+def inline_picks(program: Program, setting: Setting) -> Program:
+    """t[i, j] = f(i, j); y[i] = t[i, at[i]]  ->  y[i] = f(i, at[i])
+
+    The derivative of a minimum passes through one element. Computed again there, `t` may need no adjoint at all.
+    """
+
+    def transform(block: Block, scope: Scope) -> Block:
+        uses, current = Uses(block), list(block)
+        for position in reversed(range(len(block))):
+            definition = Pointwise.of(block[position])
+            if not definition or definition.combine or uses.writers[definition.tensor] != [position]:
+                continue
+            tensor, value = definition.tensor, definition.value
+            if tensor not in scope.private or not tensor.shape or cost(value) > RECOMPUTED or value.branching > 1:
+                continue
+            for reader in uses.readers[tensor]:
+                is_sparse = evaluations(current[reader], tensor, (), setting) * FEW <= setting.elements(tensor.shape)
+                if is_sparse and uses.holds(value.tensors, position, reader):
+                    (current[reader],) = inlined((current[reader],), definition)
+        return tuple(current)
+
+    return each_block(program, transform)
+
+
 def inlined(block: Block, definition: Pointwise) -> Block:
     def replace_load(node: Expr) -> Expr:
         return definition.at(node.args) if isinstance(node, Load) and node.tensor is definition.tensor else node
@@ -190,22 +215,27 @@ def pays(definition: Pointwise, readers: list[Statement], setting: Setting) -> b
     size = setting.elements(definition.tensor.shape)
     shares = [evaluations(reader, definition.tensor, (), setting) / size for reader in readers]
     rank = len(definition.index)
-    if (
-        all(len(source.shape) < rank for source in definition.value.tensors)
-        and rank > 1
-        and max(shares, default=0) <= 1
-    ):
+    is_outer_product = all(
+        len(source.shape) < rank or setting.elements(source.shape) * FEW <= size for source in definition.value.tensors
+    )
+    if is_outer_product and rank > 1 and max(shares, default=0) <= 1:
         return work <= RECOMPUTED
     return (
         work <= LARGEST_INLINED and (sum(shares) - 1) * work <= ROUND_TRIP * bool(rank) and max(shares, default=0) <= 9
     )
 
 
-def evaluations(statement: Statement, tensor: Tensor, loops: tuple[For | Loop, ...], setting: Setting) -> float:
-    """How often the statement loads the tensor. A scalar's load leaves the loops."""
+def evaluations(
+    statement: Statement,
+    tensor: Tensor,
+    loops: tuple[For | Loop, ...],
+    setting: Setting,
+    known: Set[Expr] = frozenset(),
+) -> float:
+    """How often the statement loads the tensor, other than elements `known` from around it. A scalar leaves loops."""
     if tensor not in statement.reads:
         return 0
-    count = sum(isinstance(node, Load) and node.tensor is tensor for node in nodes(*statement.expressions()))
-    total = count * (prod(setting.ranges(loops).values()) if tensor.shape else 1)
+    loaded = {node for node in nodes(*statement.expressions()) if isinstance(node, Load) and node.tensor is tensor}
+    total = len(loaded - known) * (prod(setting.ranges(loops).values()) if tensor.shape else 1)
     inner = (*loops, statement) if isinstance(statement, For | Loop) else loops
-    return total + sum(evaluations(child, tensor, inner, setting) for child in statement.children())
+    return total + sum(evaluations(child, tensor, inner, setting, known | loaded) for child in statement.children())
