@@ -49,6 +49,28 @@ def test_the_steps_are_those_of_the_plain_loop(condition, x):
     assert program.variants == variants or np.isnan(x).any()
 
 
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_such_a_loop_is_guessed(condition):
+    kernels = compiled({"x": ["N"]}, [halving(condition)], ["s", "took"]).explain().kernels
+    assert any("steps_found" in kernel.code for kernel in kernels)
+
+
+@pytest.mark.parametrize("step", ["s + 1", "s + table[k]"])
+def test_a_nan_ends_a_loop_on_a_maximum_before_other_elements_fail_or_reach_the_cap(step):
+    state = [{"name": "s", "init": "x", "next": step}]
+    loop = {"kind": "loop", "counter": "k", "steps": 10**15, "count": "took", "state": state, "while": "max(s) > 1"}
+    program = compiled({"x": ["N"], "table": ["M"]}, [loop], ["took"])
+    assert program.forward({"x": with_last(np.nan), "table": [1]}).outputs["took"] == 1
+
+
+def test_a_maximum_may_take_more_steps_than_the_search_for_them_looks_ahead():
+    state = [{"name": "s", "init": "x", "next": "s - 1"}]
+    loop = {"kind": "loop", "steps": 10**6, "count": "took", "state": state, "while": "max(s) > 1"}
+    program = compiled({"x": ["N"]}, [loop], ["took"])
+    for start in 300, 3000, 200_000:
+        assert program.forward({"x": [2, start]}).outputs["took"] == start
+
+
 def test_a_fault_that_only_a_wrong_guess_causes_is_not_reported():
     lookup = {"name": "y", "index": ["i"], "shape": ["N"], "expr": "table[int32(s[i])]"}
     program = compiled({"x": ["N"], "table": [2]}, [halving("any(s > 1)"), lookup])

@@ -48,7 +48,7 @@ class Elementwise:
         uses = accesses(step)
         if any(use.index is None or use.index[:axes] != index for t in per_step for use in uses.get(t, ())):
             return None
-        own = (*per_step, *loop.locals, *locals_in(loop.body))
+        own = (*per_step, *loop.locals, *locals_in(loop.body), *filter(None, [loop.count]))
         if any(role(var, nest(index, shape, replace(loop, body=tuple(step))), own) == "sequential" for var in index):
             return None
         return Elementwise(loop, index, tuple(step))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gradpipe.ir.analysis import Nest, certain, cost, wrap
 from gradpipe.ir.expr import Apply, Expr, Var, ordered
 from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import For, Store, reads, writes
+from gradpipe.ir.statements import For, Store, reads, stores, writes
 
 WORTH_PARKING = 14
 
@@ -30,6 +30,8 @@ def parked(run: Sequence[For]) -> tuple[For, For] | None:
     first, last = Nest.of(run[0]), Nest.of(run[-1])
     if len(first.loops) != len(last.loops) or not all(isinstance(s, Store) for s in first.body + last.body):
         return None
+    if any(part.tensors for store in stores(last.body) for part in store.index):
+        return None  # a scatter's subscripts may be computed ahead of it too, to find the rows that it reaches
     same: dict[Var, Expr] = dict(zip(last.vars, first.vars, strict=True))
     as_first = replacing(same)
     for ours, theirs in zip(first.loops, last.loops, strict=True):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, FLOATS, INT
+from gradpipe.ir.dtypes import BOOL, FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Apply, Const, Expr, Load, Tensor, Var, ordered
 from gradpipe.ir.rewrite import (
     clones,
@@ -33,6 +33,7 @@ from gradpipe.schedule.checks import has_check
 from gradpipe.schedule.elementwise import ZERO, Elementwise
 
 SAMPLE, SAMPLED_SHARE, ROUNDS = 1024, 64, 4
+FIRST_STEPS, GROWTH = 256, 8
 
 
 def tally_of(loop: Loop) -> Tensor | None:
@@ -51,6 +52,9 @@ def tally_of(loop: Loop) -> Tensor | None:
     voters = [statement for statement in loop.body if tally in statement.writes]
     is_vote = is_rising is not None and isinstance(first.value, Const) and all(s.combine == combine for s in votes)
     is_apart = first in voters and votes and all(s.writes == {tally} and not may_fail(s) for s in voters)
+    # A NaN may end the loop before an element's own end, and the search for that must not fail in steps that never run.
+    if tally.dtype in FLOATS and any(map(may_fail, loop.body)):
+        return None
     return tally if is_vote and is_apart and all(is_notice(s, loop) for s in loop.body if tally in s.reads) else None
 
 
@@ -127,9 +131,12 @@ class Counter:
         number, sure = Var("round", (0, ROUNDS - 1)), build.minimum(build.maximum(known[()] - 1, 0), loop.stop)
         sample = build.minimum(rows, build.maximum(rows // SAMPLED_SHARE, SAMPLE))
         step = tuple(s for s in self.step if s.writes.isdisjoint(loop.writes)) + self.watching
+        furthest = loop.stop
+        if self.watching:  # a NaN may have ended the loop long before
+            furthest = build.minimum(GROWTH * build.minimum(sure, NO_OVERFLOW // GROWTH) + FIRST_STEPS, loop.stop)
         loops = [
             (replace(loop, stop=sure, condition=None, count=None), step),
-            (replace(loop, start=sure, count=took), (*step, self.start, *self.votes)),
+            (replace(loop, start=sure, stop=furthest, count=took), (*step, self.start, *self.votes)),
         ]
         shape, raising = (build.select(number > 0, rows, sample), *rest), Store(found, (), sure + took[()], "max")
         search = self.apart.for_each(shape, loops, raising, keep=False)
@@ -140,7 +147,7 @@ class Counter:
             (Store(found, (), known[()]), Store(last, (), known[()]), *search),
             (found, last),
             carries=(Carry(known, found), Carry(before, last)),
-            condition=~guessing & (build.equal(number, 0) | (found[()] > known[()])),
+            condition=~(guessing | self.irregular[()]) & (build.equal(number, 0) | (found[()] > known[()])),
         )
         assert isinstance(self.start, Store)
         return (

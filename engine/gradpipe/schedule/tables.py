@@ -7,7 +7,7 @@ from math import prod
 from gradpipe.ir import build
 from gradpipe.ir.analysis import cost, invariant_in
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Apply, Expr, Tensor, Var, ordered
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered
 from gradpipe.ir.facts import Facts
 from gradpipe.ir.rewrite import locals_in, rebuild, replacing, with_body, with_expressions
 from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, index_over, nest
@@ -73,7 +73,10 @@ class Tables:
     def entry(self, node: Expr, loops: Loops, whole: For, filling: list[Statement]) -> Expr | None:
         """The value as a load from a table, if that pays. The statements for a new table go to `filling`."""
         own = [loop for loop in loops if loop.var in node.free]
-        if not own or len(own) > max([1, *(len(tensor.shape) for tensor in node.tensors)]):
+        variables = [loop.var for loop in own]
+        # With two axes it could be a table of pairs, unless an operand is as large.
+        operands = (part for part in nodes(node) if isinstance(part, Load))
+        if len(own) != 1 and not (own and any(set(variables) <= set(load.args) for load in operands)):
             return None
         trips = self.setting.ranges(loops)
         if prod(trips[loop.var] for loop in loops[: loops.index(own[-1])] if loop not in own) < LEAST_USES:
@@ -81,7 +84,7 @@ class Tables:
         shape = tuple(extent for loop in own if (extent := self.extent(loop, whole)) is not None)
         if len(shape) < len(own):
             return None
-        variables, index = [loop.var for loop in own], index_over(shape)
+        index = index_over(shape)
         value = replacing(dict(zip(variables, index, strict=True)))(node)
         facts = reduce(
             lambda f, axis: f.inside(axis[0], build.const(0), axis[1]), zip(index, shape, strict=True), Facts()
@@ -101,6 +104,8 @@ class Tables:
             return None
         is_counted = isinstance(loop, For) or loop.condition is None
         is_fixed = invariant_in(whole)(loop.stop) and self.scope.can_shape(loop.stop)
-        if is_counted and is_fixed and build.is_const(loop.start, 0):
+        # The table is filled even where the loop is never reached, so it may be no longer than an array is anyway.
+        is_small = most < SHORT_TABLE or any(loop.stop in tensor.shape for tensor in whole.reads | whole.writes)
+        if is_counted and is_fixed and is_small and build.is_const(loop.start, 0):
             return loop.stop
         return build.const(most + 1) if most < SHORT_TABLE else None
