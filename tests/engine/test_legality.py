@@ -231,3 +231,23 @@ def test_nested_kinks_compile_without_doubling():
     function = {"name": "f", "args": ["u"], "expr": "relu(u) - 0.5 * relu(-u)"}
     pipeline = compiled([tensor("x", "N")], stage("y", f"sum({'f(' * 40}x{')' * 40})"), functions=[function])
     assert_array_equal(pipeline.gradient({"x": [-1, 2]}).gradients["x"], [0.5**40, 1])
+
+
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_a_parameter_of_a_loop_inside_a_loop_keeps_its_gradient(size):
+    moved = stage("moved", "a * s[i - 1] + x[i]", "i", shape=["N"])
+    state = {"name": "s", "init": "o", "next": "moved", "boundary": "wrap"}
+    inner = {"kind": "loop", "steps": 2, "state": [state], "stages": [moved]}
+    outer = {"kind": "loop", "steps": 2, "state": [{"name": "o", "init": "x", "next": "s"}], "stages": [inner]}
+    pipeline = compiled([tensor("x", "N"), tensor("a")], outer, stage("y", "sum(o)"))
+    result = pipeline.gradient({"x": np.ones(size), "a": 2})
+    assert result.outputs["y"] == size * (1 + 2 + 4 + 8 + 16)
+    assert result.gradients["a"] == size * (1 + 2 * 2 + 3 * 4 + 4 * 8)
+
+
+def test_a_loop_with_a_cap_of_no_steps():
+    loop = {"kind": "loop", "steps": 0, "state": [{"name": "s", "init": "x", "next": "s / 2"}], "while": "any(s > 1)"}
+    loop["results"] = [{"name": "total", "of": "s", "mode": "sum"}]
+    result = compiled([tensor("x", "N")], loop, stage("y", "sum(s + total)")).gradient({"x": [3, 4]})
+    assert result.outputs["y"] == 7
+    assert_array_equal(result.gradients["x"], [1, 1])

@@ -8,6 +8,7 @@ import pytest
 from programs import compiled_without, pipeline
 
 from gradpipe.cpu.host import host
+from gradpipe.runtime.buffers import release_idle
 from gradpipe.schedule.passes import OPTIONAL
 
 
@@ -180,3 +181,31 @@ def test_a_sparse_matrix_times_a_dense_one(columns):
     np.testing.assert_array_equal(result.outputs["y"], matrix @ x)
     np.testing.assert_array_equal(result.gradients["x"], matrix.T @ seed)
     np.testing.assert_array_equal(result.gradients["v"], (seed[row] * x[at]).sum(1))
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        "sum(abs(w[k] - exp(x[i,0] * x[j,1])) for i in range(N) for j in range(N))",
+        "sum(abs(w[k] - exp(-0.1 * n)) for n in range(N * N)) if w[k] < 0 else 0",
+    ],
+)
+def test_a_table_is_no_larger_than_the_data(expr):
+    source = pipeline({"x": ["N", 2], "w": ["K"]}, {"y": mapped("k", "K", expr)}, estimates={"N": 2000, "K": 999})
+    release_idle()
+    result = compiled_without(source, max_memory_bytes=2**23).forward({"x": np.zeros((2000, 2)), "w": [1, 1]})
+    np.testing.assert_array_equal(result.outputs["y"], [0, 0])
+
+
+def test_a_scatter_whose_subscript_shares_a_dear_value():
+    dear = "erf(sin(tanh(cos(lgamma(1 + share[i,c]))))) * erfc(atan(share[i,c]))"
+    counts = {"kind": "scatter", "shape": ["N"], "over": ["i in range(N)", "c in range(C)"]}
+    stages = {
+        "total": mapped("i", "N", "sum(exp(x[i,c]) for c in range(C))"),
+        "share": mapped("ic", "NC", "exp(x[i,c]) / total[i]"),
+        "y": counts | {"at": ["int64(exp(x[i,c])) % N"], "expr": dear},
+    }
+    source = pipeline({"x": ["N", "C"]}, stages, ["share", "y"], estimates={"N": 10**6, "C": 1000})
+    x = np.random.default_rng(0).normal(size=(300, 200))
+    result = compiled_without(source).forward({"x": x})
+    np.testing.assert_allclose(result.outputs["share"], np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)

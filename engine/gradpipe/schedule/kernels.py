@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from gradpipe.ir import build
 from gradpipe.ir.expr import Tensor, ordered
 from gradpipe.ir.statements import Block, For, Loop, Program, Statement, guarded, has_threads, writes
 from gradpipe.schedule.checks import has_check
@@ -87,7 +88,8 @@ class Host:
         around = replace(self.around, code_price=self.around.code_price / steps)
         body = Host(around, self.fixed, self.lasting | own).block(statement.body, frozenset(statement.locals))
         own = own.among(writes(body))
-        loops = (result for loop in rehoused(statement, body, outer=own.of.values()) for result in hoisted(loop))
+        copies = (self.lasting | own).of.values()
+        loops = (result for loop in rehoused(statement, body, outer=copies) for result in hoisted(loop))
         return (*own.clearing(), *loops, *own.merging())
 
     def kernels(self, block: Block, private: frozenset[Tensor], is_last: bool) -> Iterator[Statement]:
@@ -107,7 +109,7 @@ class Host:
 
 def hoisted(loop: Statement) -> Block:
     """What every step would compute anew, such as a transposed operand, is computed once before them."""
-    if not isinstance(loop, For | Loop) or has_check(loop):
+    if not isinstance(loop, For | Loop) or has_check(loop) or build.is_const(loop.start < loop.stop, False):
         return (loop,)
     uses, changing = Uses(loop.body), loop.writes | set(loop.locals)
     carried = {carry.next for carry in loop.carries} if isinstance(loop, Loop) else set()
