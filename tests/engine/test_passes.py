@@ -209,3 +209,12 @@ def test_a_scatter_whose_subscript_shares_a_dear_value():
     x = np.random.default_rng(0).normal(size=(300, 200))
     result = compiled_without(source).forward({"x": x})
     np.testing.assert_allclose(result.outputs["share"], np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_narrow_sums_whose_subscripts_overlap():
+    stage = mapped("jic", ["K", "M", 6], "tanh(x[i+1,c] * z[j,i,c] - x[i,c])")
+    source = pipeline({"x": ["N", 6], "z": ["K", "M", 6]}, {"y": stage}, estimates={"N": 400, "K": 100_000, "M": 100})
+    random = np.random.default_rng(0)
+    arrays, seed = {"x": random.normal(size=(30, 6)), "z": random.normal(size=(300, 20, 6))}, np.ones((300, 20, 6))
+    result, wanted = (compiled_without(source, names).gradient(arrays, {"y": seed}) for names in ([], OPTIONAL))
+    np.testing.assert_allclose(result.gradients["x"], wanted.gradients["x"], atol=1e-3)

@@ -28,6 +28,10 @@ def verify(program: Program) -> None:
     )
     expect(set(program.results) <= written, "an output is never written", set(program.results) - written)
     expect(len(set(program.results)) == len(program.results), "an output is repeated", program.results)
+    statements = list(walk(program.body))
+    assigned = {store.tensor for store in statements if isinstance(store, Store) and not store.combine}
+    unset = {store.tensor for store in statements if isinstance(store, Store)} - assigned
+    expect(not unset, "a tensor is combined into, but never set", unset)
     verify_scopes(program.body, sizes | {THREADS, GUESSING}, inputs | written)
     for node in nodes(*(part for statement in walk(program.body) for part in statement.expressions())):
         verify_types(node)

@@ -7,7 +7,7 @@ from itertools import repeat
 from gradpipe.ir import build
 from gradpipe.ir.analysis import Nest, wrap
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64
-from gradpipe.ir.expr import Const, Tensor
+from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import rename, substitute
 from gradpipe.ir.statements import Block, For, Loop, Statement, Store, guarded, reads, stores, walk
 from gradpipe.schedule.chunks import chunked
@@ -24,14 +24,9 @@ def summed_in_chunks(
     """
 
     def is_converted(store: Store) -> bool:
-        """Two such subscripts that differ by a constant name different elements, so none is added twice."""
         is_wide = (store.combine, store.tensor.dtype, store.value.dtype) == ("add", FLOAT64, FLOAT32)
-        first = next(other for other in stores(body) if other.tensor is store.tensor)
-        is_plain = vector.var in store.index and all(
-            (part is vector.var or (not part.tensors and part.free.isdisjoint(moving))) and isinstance(part - at, Const)
-            for part, at in zip(store.index, first.index, strict=True)
-        )
-        return is_wide and is_plain
+        steady = (not part.tensors and part.free.isdisjoint(moving) for part in store.index if part is not vector.var)
+        return is_wide and vector.var in store.index and all(steady)
 
     moving = {summed.var, vector.var, *(loop.var for loop in walk(body) if isinstance(loop, For | Loop))}
     others = {store.tensor for store in stores(body) if not is_converted(store)} | reads(body)
@@ -43,8 +38,10 @@ def summed_in_chunks(
     for wide, index in dict.fromkeys((store.tensor, store.index) for store in stores(body) if store.tensor in twins):
         is_sure = any(isinstance(store, Store) and (store.tensor, store.index) == (wide, index) for store in body)
         inside = build.all_of(() if is_sure else map(build.within, index, repeat(0), wide.shape))
-        clearing += guarded(inside, Store(twins[wide], index, build.const(0, FLOAT32)))
-        adding += guarded(inside, Store(wide, index, twins[wide][index], "add"))
+        clear = Store(twins[wide], index, build.const(0, FLOAT32))
+        clearing += guarded(inside, clear)
+        # Another subscript may name the same element, which must not be added again.
+        adding += guarded(inside, Store(wide, index, twins[wide][index], "add"), clear)
     chunks, chunk = chunked(summed, CHUNK)
     rows = replace(vector, locals=())
     summing = tile([chunk.loop, vector], substitute(rename(body, twins), {summed.var: chunk.at}))

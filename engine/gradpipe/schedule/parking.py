@@ -43,7 +43,7 @@ def parked(run: Sequence[For]) -> tuple[For, For] | None:
     for store in last.body:
         assert isinstance(store, Store)
         is_each = len(store.index) == len(last.vars) and set(store.index) == set(last.vars)
-        is_free = store.tensor not in busy and not store.combine
+        is_free = store.tensor not in busy | store.reads and not store.combine
         if not (is_each and is_free and store is next(s for s in last.body if store.tensor in s.reads | s.writes)):
             continue
         shared = [

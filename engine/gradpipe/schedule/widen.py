@@ -57,7 +57,8 @@ def long_sums(statement: Statement, loops: tuple[For, ...], setting: Setting) ->
             pass  # a sum of zeros is exact
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32 and not any(part.tensors for part in index):
             addressed = union(part.free for part in index)
-            if any(is_read_from_data(loop) for loop in loops if loop.var in addressed):
+            ragged = (loop for loop in loops if loop.var in addressed and is_read_from_data(loop))
+            if any(not loop.start.free.isdisjoint(outer.var for outer in loops) for loop in ragged):
                 return  # the entries of a sparse structure: a scatter too
             terms = prod(loop.stop.bounds[1] - loop.start.bounds[0] for loop in loops if loop.var not in addressed)
             if terms > SHORT_SUM:
