@@ -251,3 +251,13 @@ def test_a_loop_with_a_cap_of_no_steps():
     result = compiled([tensor("x", "N")], loop, stage("y", "sum(s + total)")).gradient({"x": [3, 4]})
     assert result.outputs["y"] == 7
     assert_array_equal(result.gradients["x"], [1, 1])
+
+
+def test_sums_in_registers_reach_elements_whose_axes_were_walked_as_one():
+    product = stage("y", "tanh(sum(w[a, b, k] * x[k, n] for k in range(2)))", "n a b", shape=["N", 3, 2])
+    inputs = [tensor("w", "3 2 2"), tensor("x", "2 N"), tensor("unused")]
+    pipeline = compiled(inputs, product, estimates={"N": 10**6})
+    w, x, seed = random(3, 2, 2), random(2, 5), random(3, 5, 3, 2)
+    result = pipeline.gradient({"w": w, "x": x, "unused": np.zeros(3)}, {"y": seed}, batch=["unused"])
+    slope = seed.sum(0) * (1 - np.tanh(np.einsum("abk,kn->nab", w, x)) ** 2)
+    assert_allclose(result.gradients["w"], np.einsum("nab,kn->abk", slope, x))

@@ -42,14 +42,13 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
 def walk_together(box: Nest) -> bool:
     outer, inner = box.loops[-2:]
     pair = {outer.var, inner.var}
-    # Around ragged loops, a sum kept in a register is stored only if its subscripts are within their axes.
     if not build.is_const(inner.start, 0) or not box.is_box or any(map(is_guarded, box.loops[1:])):
         return False
     written = stores(box.body)
     if any(local.shape for local in (*inner.locals, *locals_in(box.body))) or any(map(has_check, box.body)):
         return False
     if any(store.index and store not in box.body for store in written):
-        return False
+        return False  # narrow sums test the subscripts of such a store against their axes
     # Once subscripts run past their axes, two that differ may yet name one element.
     uses = accesses(box.body)
     if any(len({use.index for use in uses[t]}) > 1 for t in reads(box.body) & writes(box.body)):

@@ -15,6 +15,8 @@ from gradpipe.schedule.merge import with_shared_conditions
 from gradpipe.schedule.scopes import rehoused
 
 Element = tuple[Tensor, Index]
+# How an element is combined, and whether the loop reaches it; if that isn't known, its total shows it.
+Sum = tuple[str, Expr | None]
 
 
 def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Block:
@@ -28,8 +30,10 @@ def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Blo
             totals = {}
             for (tensor, index), (combine, runs) in candidates(statement, in_registers).items():
                 totals[tensor, index] = total = replace(tensor, shape=())
-                before.append(Store(total, (), build.const(identity(combine, tensor.dtype), tensor.dtype)))
-                after += guarded(runs, Store(tensor, index, total[()], combine))
+                empty = build.const(identity(combine, tensor.dtype), tensor.dtype)
+                before.append(Store(total, (), empty))
+                is_due = ~build.equal(total[()], empty) if runs is None else runs
+                after += guarded(is_due, Store(tensor, index, total[()], combine))
             held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))
             statement = redirected(statement, totals)
         result += (*before, *rehoused(statement, promoted(statement.children(), held)), *with_shared_conditions(after))
@@ -45,8 +49,8 @@ def redirected(loop: Statement, totals: dict[Element, Tensor]) -> Statement:
     return map_statements([loop], redirect)[0] if totals else loop
 
 
-def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Element, tuple[str, Expr]]:
-    """The elements that stay put while the loop runs: how each is combined, and when it may be touched at all."""
+def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Element, Sum]:
+    """The elements that stay put while the loop runs."""
     summed = loop.writes - loop.reads - in_registers
     if not summed or build.is_const(loop.stop - loop.start, 1):
         return {}
@@ -57,7 +61,7 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
     def is_fixed(node: Expr) -> bool:
         return node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
 
-    def visit(statement: Statement, path: tuple[Statement, ...]) -> Iterator[tuple[Element, tuple[str, Expr]]]:
+    def visit(statement: Statement, path: tuple[Statement, ...]) -> Iterator[tuple[Element, Sum]]:
         for child in statement.children():
             yield from visit(child, (*path, statement))
         if not isinstance(statement, Store) or statement.tensor not in summed or not commute(uses[statement.tensor]):
@@ -73,12 +77,12 @@ def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Elemen
                 runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
             yield (tensor, index), (combine, runs)
         elif not any(part.may_fault or part.reads_array for part in index):
-            inside = (build.within(part, 0, extent) for part, extent in zip(index, tensor.shape, strict=True))
-            yield (tensor, index), (combine, build.all_of(inside))
+            yield (tensor, index), (combine, None if index else build.const(True, "bool"))
 
-    found: dict[Element, tuple[str, Expr]] = {}
+    found: dict[Element, Sum] = {}
     for element, (combine, runs) in visit(loop, ()):
-        found[element] = combine, (found[element][1] | runs if element in found else runs)
+        earlier = found[element][1] if element in found else runs
+        found[element] = combine, None if runs is None or earlier is None else earlier | runs
     return found
 
 
