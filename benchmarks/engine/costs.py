@@ -63,7 +63,7 @@ def tape() -> None:
 def simulate(steps: int) -> tuple[float, float, float]:
     compiled = gradpipe.compile(BURGERS, "cpu")
     u0 = np.sin(np.linspace(0, 2 * np.pi, CELLS, endpoint=False))
-    compiled.gradient({"u0": u0, "steps": 1})  # starts the threads
+    compiled.gradient({"u0": u0, "steps": steps})  # starts the threads, and takes the page faults of the tape
     result = compiled.gradient({"u0": u0, "steps": steps})
     peak = resident_megabytes("VmHWM")
     below, above = (compiled.forward({"u0": u0 * (1 + change), "steps": steps}) for change in (-1e-5, 1e-5))
