@@ -78,3 +78,10 @@ def test_a_fault_that_only_a_wrong_guess_causes_is_not_reported():
     with pytest.raises(Error) as caught:
         program.forward({"x": with_last(1e9), "table": [7, 8]})
     assert caught.value.code == "out_of_bounds"
+
+
+def test_a_loop_may_stop_on_the_count_of_an_inner_one():
+    inner = halving("any(s > 1)") | {"count": "halvings", "state": [{"name": "s", "init": "u", "next": "s / 2"}]}
+    state = [{"name": "u", "init": "x", "next": "u / 4"}]
+    outer = {"kind": "loop", "steps": 9, "state": state, "stages": [inner], "while": "halvings > 1"}
+    np.testing.assert_array_equal(compiled({"x": ["N"]}, [outer], ["u"]).forward({"x": [16]}).outputs["u"], [0.25])

@@ -10,7 +10,7 @@ from gradpipe.ir.statements import WRONG_GUESS, Block, Loop, Notice, Program, St
 from gradpipe.schedule.elementwise import Elementwise
 from gradpipe.schedule.scopes import Scope, each_block
 from gradpipe.schedule.setting import Setting
-from gradpipe.schedule.step_counts import Counter, tally_of
+from gradpipe.schedule.step_counts import StepCounter, tally_of
 
 
 def sink_loops(program: Program, setting: Setting) -> Program:
@@ -23,7 +23,7 @@ def sink_loops(program: Program, setting: Setting) -> Program:
             return None
         if tally:
             # Of the many solves inside a loop, one would nearly always be guessed wrong.
-            return apart, Counter(apart, tally).block(None if scope.loops else missed)
+            return apart, StepCounter(apart, tally).block(None if scope.loops else missed)
         count = (Store(loop.count, (), build.maximum(loop.stop, 0)),) if loop.count else ()
         return apart, count + apart.for_each(apart.shape, [(replace(loop, count=None), apart.step)], keep=True)
 

@@ -106,11 +106,8 @@ def with_scalars(statement: Statement, inner: set[Tensor]) -> Block:
     """
     box = Nest.of(statement)
     writers = Counter(store.tensor for store in stores(box.body))
-    if (
-        not box.loops
-        or has_threads(statement)
-        or not (candidates := {t for t in statement.writes if t in inner or writers[t] > 1})
-    ):
+    candidates = {tensor for tensor in statement.writes if tensor in inner or writers[tensor] > 1}
+    if not (box.loops and candidates) or has_threads(statement):
         return (statement,)
     uses = accesses(box.body)
     scalars: dict[Tensor, Tensor] = {}

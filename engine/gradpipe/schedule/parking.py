@@ -57,10 +57,8 @@ def parked(run: Sequence[For]) -> tuple[For, For] | None:
             storing = Store(store.tensor, tuple(map(as_first, store.index)), as_first(value))
             body = Store(held, (), store.tensor[store.index]), *map_expressions(last.body, replacing({value: held[()]}))
             innermost = replace(last.loops[-1], locals=(*last.loops[-1].locals, held))
-            (producer,), (consumer,) = (
-                wrap(first.loops, (*first.body, storing)),
-                wrap([*last.loops[:-1], innermost], body),
-            )
+            (producer,) = wrap(first.loops, (*first.body, storing))
+            (consumer,) = wrap([*last.loops[:-1], innermost], body)
             assert isinstance(producer, For) and isinstance(consumer, For)
             return producer, consumer
     return None

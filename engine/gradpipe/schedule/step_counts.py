@@ -47,11 +47,13 @@ def tally_of(loop: Loop) -> Tensor | None:
     tallies = ordered(loop.condition.tensors & changing)
     if len(tallies) != 1 or (tally := tallies[0]) not in loop.locals:
         return None
-    combine = "max" if (is_rising := rises(loop.condition, tally)) else "min"
-    first, *votes = (store for store in stores(loop.body) if store.tensor is tally)
+    is_rising, terms = rises(loop.condition, tally), [store for store in stores(loop.body) if store.tensor is tally]
+    if is_rising is None or len(terms) < 2:
+        return None
+    combine, (first, *votes) = "max" if is_rising else "min", terms
     voters = [statement for statement in loop.body if tally in statement.writes]
-    is_vote = is_rising is not None and isinstance(first.value, Const) and all(s.combine == combine for s in votes)
-    is_apart = first in voters and votes and all(s.writes == {tally} and not may_fail(s) for s in voters)
+    is_vote = isinstance(first.value, Const) and all(s.combine == combine for s in votes)
+    is_apart = first in voters and all(s.writes == {tally} and not may_fail(s) for s in voters)
     # A NaN may end the loop before an element's own end, and the search for that must not fail in steps that never run.
     if tally.dtype in FLOATS and any(map(may_fail, loop.body)):
         return None
@@ -82,7 +84,7 @@ def is_notice(statement: Statement, loop: Loop) -> bool:
     return False
 
 
-class Counter:
+class StepCounter:
     """`irregular` is raised where votes don't tell the whole: by a NaN, which decides a maximum alone."""
 
     def __init__(self, apart: Elementwise, tally: Tensor) -> None:

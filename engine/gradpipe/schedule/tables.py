@@ -1,7 +1,7 @@
 """A dear value that an outer loop would compute again and again is computed once, into a table."""
 
 from collections.abc import Iterator
-from functools import cache, reduce
+from functools import cache
 from math import prod
 
 from gradpipe.ir import build
@@ -54,7 +54,7 @@ class Tables:
         def visit(statement: Statement, loops: Loops) -> Block:
             @cache
             def look_up(node: Expr) -> Expr:
-                if not node.args or cost(node) < WORTH_A_TABLE:
+                if not node.args:
                     return node
                 is_whole = isinstance(node, Apply) and node.op not in ("mul", "chain", "neg")  # these fuse with a sum
                 is_steady = node.dtype in FLOATS and node.tensors.isdisjoint(changing)
@@ -73,22 +73,21 @@ class Tables:
     def entry(self, node: Expr, loops: Loops, whole: For, filling: list[Statement]) -> Expr | None:
         """The value as a load from a table, if that pays. The statements for a new table go to `filling`."""
         own = [loop for loop in loops if loop.var in node.free]
-        variables = [loop.var for loop in own]
-        # With two axes it could be a table of pairs, unless an operand is as large.
-        operands = (part for part in nodes(node) if isinstance(part, Load))
-        if len(own) != 1 and not (own and any(set(variables) <= set(load.args) for load in operands)):
+        variables, trips = [loop.var for loop in own], self.setting.ranges(loops)
+        around = loops[: loops.index(own[-1])] if own else ()
+        if prod(trips[loop.var] for loop in around if loop not in own) < LEAST_USES or cost(node) < WORTH_A_TABLE:
             return None
-        trips = self.setting.ranges(loops)
-        if prod(trips[loop.var] for loop in loops[: loops.index(own[-1])] if loop not in own) < LEAST_USES:
+        # With two axes it could be a table of pairs, unless an operand is as large.
+        if len(own) > 1 and not any(isinstance(n, Load) and set(variables) <= set(n.args) for n in nodes(node)):
             return None
         shape = tuple(extent for loop in own if (extent := self.extent(loop, whole)) is not None)
         if len(shape) < len(own):
             return None
         index = index_over(shape)
         value = replacing(dict(zip(variables, index, strict=True)))(node)
-        facts = reduce(
-            lambda f, axis: f.inside(axis[0], build.const(0), axis[1]), zip(index, shape, strict=True), Facts()
-        )
+        facts = Facts()
+        for var, extent in zip(index, shape, strict=True):
+            facts = facts.inside(var, build.const(0), extent)
         if not is_safe(value, facts):
             return None
         self.axes += [Var("axis") for _ in own[len(self.axes) :]]
