@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gradpipe.autodiff.linearize import linearize
+from gradpipe.autodiff.rules import RULES, WITHOUT_DERIVATIVE
 from gradpipe.ir import build
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.interpreter import interpret
@@ -55,8 +56,13 @@ def test_compiled_code_gives_the_reference_value(operator, dtype):
     np.testing.assert_allclose(actual, expected, rtol=margin, atol=margin)
 
 
+def test_every_operator_on_floats_has_a_rule_or_is_declared_to_have_none():
+    from_floats_to_floats = {o.name for o in TABLE if "float64" in o.operands and o.result is None}
+    assert RULES.keys() ^ WITHOUT_DERIVATIVE == from_floats_to_floats
+
+
 @pytest.mark.parametrize(
-    "operator", [o for o in ON_FLOATS if o.partials and o.name != "custom"], ids=lambda operator: operator.name
+    "operator", [o for o in ON_FLOATS if o.name in RULES and o.name != "custom"], ids=lambda operator: operator.name
 )
 def test_each_partial_derivative_agrees_with_differences(operator):
     program, arguments, step = applying(operator, "float64"), samples(operator, "float64"), 1e-6

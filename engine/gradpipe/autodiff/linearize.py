@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 
+from gradpipe.autodiff.rules import RULES, partials
 from gradpipe.ir import build
 from gradpipe.ir.analysis import own_cost
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor
-from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.rewrite import map_statements, replacing
 from gradpipe.ir.statements import Block, Carry, For, Loop, Statement, Store, walk
 
@@ -41,13 +41,12 @@ class Tangents:
                 return build.require(ok, tangent, node.fault, node.details)
             case Apply("cast", (operand,)) if (tangent := self.of(operand)) is not None:
                 return build.cast(tangent, node.dtype)
-            case Apply(op, args) if rule := OPERATORS[op].partials:
+            case Apply(op, args) if op in RULES:
                 tangents = [self.of(arg) for arg in args]
                 if any(tangent is not None for tangent in tangents):
-                    partials = rule(*args, node)
                     terms = [
                         build.apply("chain", partial, tangent)
-                        for partial, tangent in zip(partials if args[1:] else [partials], tangents, strict=True)
+                        for partial, tangent in zip(partials(node), tangents, strict=True)
                         if tangent is not None
                     ]
                     total = reduce(Expr.__add__, terms)

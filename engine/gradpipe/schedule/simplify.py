@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS
+from gradpipe.ir.expansions import EXPANSIONS
 from gradpipe.ir.expr import Apply, Expr
 from gradpipe.ir.facts import Facts, inequality
-from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.rewrite import bottom_up, map_expressions, sliced, with_body, with_expressions
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, writes
 from gradpipe.schedule.setting import Setting
@@ -20,7 +20,7 @@ def expand_operators(program: Program, setting: Setting | None = None) -> Progra
     """relu(x) -> max(x, 0); custom(value, x, slope) -> value. No derivative can be taken afterwards."""
 
     def expand(node: Expr) -> Expr:
-        if isinstance(node, Apply) and (expansion := OPERATORS[node.op].expansion):
+        if isinstance(node, Apply) and (expansion := EXPANSIONS.get(node.op)):
             return expansion(*node.args)
         return node
 
