@@ -97,6 +97,20 @@ def by_squaring(base: Expr, n: int) -> Expr:
     return root * root * base if n % 2 else root * root
 
 
+def lerp(use: Use, a: Value, b: Value, t: Value) -> Value:
+    return promoted(arithmetic_type(a, b, t), interpolated, a, b, t)
+
+
+def interpolated(a: Expr, b: Expr, t: Expr) -> Expr:
+    """A step from the nearer end, so that both ends are exact. The derivative needs no such choice."""
+    plain = a + (b - a) * t
+    if plain.dtype == INT:
+        return plain
+    step = build.select(t < 0.5, t, t - 1)
+    exact = build.select(t < 0.5, a, b) + step * build.select(build.equal(step, 0), 0, build.apply("gap", b, a))
+    return build.apply("custom", build.apply("stop_gradient", exact), plain, 1)
+
+
 def bitwise(op: str, remedy: str) -> Rule:
     def rule(use: Use, *values: Value) -> Value:
         logical = shared_type(*values) == BOOL
@@ -181,7 +195,7 @@ OPERATIONS = {
     "isnan": Operation(comparison(lambda x: build.apply("ne", x, x)), 1),
     "isinf": Operation(comparison(is_infinite), 1),
     "clamp": Operation(primitive("clamp", arithmetic_type), 3),
-    "lerp": Operation(lambda use, a, b, t: add(use, a, multiply(use, subtract(use, b, a), t)), 3),
+    "lerp": Operation(lerp, 3),
     "logaddexp": Operation(folded(primitive("logaddexp", float_type)), None, makes_floats=True),
     **{name: Operation(folded(primitive(name, shared_type)), None) for name in ("min", "max")},
     **{name: Operation(primitive(name, arithmetic_type), 1) for name in ("abs", "sign", "relu")},

@@ -181,8 +181,9 @@ def carry(site: Site, node: Reduction) -> Expr:
 
 def logsumexp(site: Site, node: Reduction) -> Expr:
     top = constant(combine(site, Reduction("combine", "max", node.domain, without_surrogates(node.term))))
-    shift = site.kept("shift", build.select(build.apply("abs", top) < inf, top, 0))
-    total = combine(site, Reduction("combine", "add", node.domain, build.apply("exp", node.term - shift)))
+    shift = site.kept("shift", build.select(top > -inf, top, 0))
+    share = build.apply("exp", build.apply("gap", node.term, shift))  # 1 for each term of +inf
+    total = combine(site, Reduction("combine", "add", node.domain, share))
     return site.kept("logsumexp", shift + build.apply("log", total))
 
 
