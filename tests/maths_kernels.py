@@ -18,7 +18,7 @@ PROCESSORS = {"host": HOST, "generic": frozenset()}
 if {"avx512f", "avx2", "fma"} <= HOST:
     PROCESSORS["avx2"] = frozenset({"avx2", "fma"})
 TYPES = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": ir.IntType(64)}
-BINARY = {"atan2", "logaddexp", "gap", "pow", "mod", "floordiv"}
+BINARY = {"atan2", "hypot", "logaddexp", "gap", "pow", "mod", "floordiv"}
 FLUSH_SUBNORMALS = 0x9FC0
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import mpmath as mp
 import numpy as np
+from numpy.polynomial import Polynomial
 
 ELEMENTARY_ULPS = 4
 
@@ -26,6 +27,7 @@ class Reference:
     ulps: float = ELEMENTARY_ULPS
     floor: Callable = lambda *arguments: 0
     second: Callable | None = None
+    has_poles: bool = False  # at 0 and the negative integers
 
 
 def erfcx(x):
@@ -50,8 +52,11 @@ def polygamma(order, x):
     if x > 0:
         return mp.psi(order, x)
     cot = mp.cospi(x) / mp.sinpi(x)
-    cot_derivative = (cot, -1 - cot**2, 2 * cot + 2 * cot**3, -2 - 8 * cot**2 - 6 * cot**4)[order]
-    return (-1) ** order * mp.psi(order, 1 - x) - mp.pi ** (order + 1) * cot_derivative
+    cot_derivative = Polynomial([0, 1])
+    for _ in range(order):
+        cot_derivative = cot_derivative.deriv() * Polynomial([-1, 0, -1])
+    pole = mp.pi ** (order + 1) * sum(factor * cot**k for k, factor in enumerate(cot_derivative.coef.tolist()))
+    return (-1) ** order * mp.psi(order, 1 - x) - pole
 
 
 def exponents(x, random):
@@ -70,7 +75,12 @@ ANGLES = {"dense": ((-7, 7), (-(2**18), 2**18), (-(2**20), 2**20)), "marks": tup
 POSITIVE = {"dense": ((0, 2), (0, 100)), "domain": (0, np.inf)}
 UNIT = {"dense": ((-1, 1),), "domain": (-1, 1), "marks": (-1, 0.5, 1)}
 TAILS = (-2, 2), (-10, 10), (-40, 40)
-GAMMA = {"dense": ((0, 3), (-12, 12)), "domain": (-1e5, np.inf), "marks": (-3, -1, 1, 1.4616321449683623, 2, 8)}
+GAMMA = {
+    "dense": ((0, 3), (-12, 12)),
+    "domain": (-1e5, np.inf),
+    "marks": (-3, -1, 1, 1.4616321449683623, 2, 8),
+    "has_poles": True,
+}
 
 REFERENCES = {
     "exp": Reference(saturating(mp.exp), GROWTH, marks=(88.72284, -87.33654, 709.782712893384, -708.3964185322641)),
@@ -78,6 +88,11 @@ REFERENCES = {
     "sinh": Reference(saturating(mp.sinh), GROWTH, marks=(1, 89.41599, 710.4758600739439)),
     "cosh": Reference(saturating(mp.cosh), GROWTH, marks=(89.41599, 710.4758600739439)),
     "tanh": Reference(saturating(mp.tanh)),
+    "tanh_slope": Reference(saturating(lambda x: mp.sech(x) ** 2), (*GROWTH, (-45, 45), (-356, 356)), ulps=6),
+    "asinh": Reference(mp.asinh, marks=(1, 2**23, 2**52)),
+    "acosh": Reference(mp.acosh, ((1, 2), (1, 100)), (1, np.inf), marks=(1, 2**23, 2**52)),
+    "atanh": Reference(mp.atanh, **UNIT),
+    "sigmoid_slope": Reference(saturating(lambda x: mp.sech(x / 2) ** 2 / 4), GROWTH, ulps=6),
     "sigmoid": Reference(saturating(lambda x: 1 / (1 + mp.exp(-x))), GROWTH),
     "softplus": Reference(lambda x: max(x, 0) + mp.log1p(mp.exp(-min(abs(x), 800))), GROWTH),
     "logaddexp": Reference(
@@ -85,8 +100,10 @@ REFERENCES = {
     ),
     "log": Reference(mp.log, **POSITIVE),
     "log2": Reference(lambda x: mp.log(x, 2), **POSITIVE),
+    "log10": Reference(mp.log10, **POSITIVE),
     "log1p": Reference(mp.log1p, ((-1, 2), (0, 100)), (-1, np.inf), marks=(-1, -0.25, 0.5)),
     "pow": Reference(mp.power, ((0.5, 2), (-20, 20)), marks=(0.75, 1, 1.5), second=exponents),
+    "hypot": Reference(mp.hypot, second=neighbours),
     "sin": Reference(mp.sin, **ANGLES),
     "cos": Reference(mp.cos, **ANGLES),
     "tan": Reference(mp.tan, **ANGLES),
@@ -109,26 +126,29 @@ REFERENCES = {
 }
 
 
+@np.errstate(all="ignore")
+def sample_arguments(reference, dtype, count):
+    """About `count` values of each argument."""
+    random, info = np.random.default_rng(0), np.finfo(dtype)
+    share = count // (len(reference.dense) + 2)
+    signs = random.choice((-1, 1), share)
+    everywhere = signs * 2 ** random.uniform(info.minexp, info.maxexp, share)
+    near = random.choice(reference.marks, share) * (1 + signs * 2 ** -random.uniform(2, info.nmant + 2, share))
+    x = np.concatenate([everywhere, near, *(random.uniform(*span, share) for span in reference.dense)]).astype(dtype)
+    low, high = reference.domain
+    x = x[(low < x) & (x < high) & ~(reference.has_poles & (x <= 0) & (x == np.round(x)))]
+    if not reference.second:
+        return [x]
+    y = reference.second(x, random).astype(dtype)
+    return [x, np.where(np.abs(y) < info.tiny, 1, y)]
+
+
 class Sample:
     """About `count` arguments of a function, with its exact values there."""
 
-    @np.errstate(all="ignore")
     def __init__(self, name, dtype, count):
-        reference, random, self.info = REFERENCES[name], np.random.default_rng(0), np.finfo(dtype)
-        share = count // (len(reference.dense) + 2)
-        signs = random.choice((-1, 1), share)
-        everywhere = signs * 2 ** random.uniform(self.info.minexp, self.info.maxexp, share)
-        near = random.choice(reference.marks, share) * (1 + signs * 2 ** -random.uniform(2, self.info.nmant + 2, share))
-        x = np.concatenate([everywhere, near, *(random.uniform(*span, share) for span in reference.dense)]).astype(
-            dtype
-        )
-        low, high = reference.domain
-        is_pole = ("gamma" in name) & (x <= 0) & (x == np.round(x))
-        x = x[(low < x) & (x < high) & ~is_pole]
-        self.arguments = [x]
-        if reference.second:
-            y = reference.second(x, random).astype(dtype)
-            self.arguments.append(np.where(np.abs(y) < self.info.tiny, 1, y))
+        reference, self.info = REFERENCES[name], np.finfo(dtype)
+        self.arguments = sample_arguments(reference, dtype, count)
         with mp.workprec(100):
             points = [[mp.mpf(float(number)) for number in point] for point in zip(*self.arguments, strict=True)]
             self.exact = [reference.exact(*point) for point in points]

@@ -32,6 +32,8 @@ def trigamma_and_on(order, x):
 PEERS = {
     **EXACT,
     "sigmoid": special.expit,
+    "sigmoid_slope": lambda x: special.expit(x) * special.expit(-x),
+    "tanh_slope": lambda x: np.cosh(x) ** -2,
     "erfinv": lambda x: np.copysign(special.erfinv(x), x),
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
     **{f"polygamma{order}": partial(trigamma_and_on, order) for order in (1, 2, 3)},
@@ -98,7 +100,9 @@ def test_results_that_users_expect_to_be_exact(dtype, processor):
     assert run("pow", *zip(*pairs, strict=True)) == [x**y for x, y in pairs]
     assert run("pow", np.arange(500) ** 2, [0.5] * 500) == list(range(500))
     assert run("log2", 2.0 ** np.arange(-126, 128)) == list(range(-126, 128))
-    for name in ("exp", "cos", "cosh", "erfc"):
+    assert run("log10", [float(f"1e{n}") for n in range(-37, 39)]) == list(range(-37, 39))
+    assert run("hypot", [3, 5 * 2.0**100, 8 * 2.0**-100], [4, 12 * 2.0**100, 0]) == [5, 13 * 2.0**100, 8 * 2.0**-100]
+    for name in ("tanh_slope", "exp", "cos", "cosh", "erfc"):
         assert run(name, [0]) == [1], name
     assert run("log", [1]) + run("acos", [1]) + run("lgamma", [1, 2]) == [0] * 4
     assert run("sigmoid", [0, 50]) + run("tanh", [50]) + run("erf", [7]) == [0.5, 1, 1, 1]

@@ -6,17 +6,13 @@ that a device would. In a register every integer is an `int64`.
 
 from collections.abc import Callable
 from functools import partial
-from math import factorial, inf, nan, pi, sqrt
+from math import sqrt
 
 from gradpipe.ir import build, philox
 from gradpipe.ir.build import apply, cast, const, equal, select
-from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT, RANGES, convert
+from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT, RANGES
 from gradpipe.ir.expr import Apply, Const, Expr, intern
-
-BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
-# How far the gamma functions' argument is shifted up, and the terms of the asymptotic series from there.
-SHIFT_AND_TERMS = {FLOAT32: (4, 4), FLOAT64: (10, 8)}
-DIGAMMA_ROOT = 1.4616321449683622, 9.549995429965697e-17
+from gradpipe.ir.gamma import digamma, polygamma
 
 
 def primitive(name: str, *args: Expr, dtype: str | None = None) -> Expr:
@@ -40,6 +36,11 @@ def sigmoid(x: Expr) -> Expr:
     return select(x < 0, small, 1) / (1 + small)
 
 
+def sigmoid_slope(x: Expr) -> Expr:
+    small = apply("exp", -apply("abs", x))
+    return small / ((1 + small) * (1 + small))
+
+
 def softplus(x: Expr) -> Expr:
     return build.maximum(x, 0) + apply("log1p", apply("exp", -apply("abs", x)))
 
@@ -58,60 +59,6 @@ def log_ndtr(x: Expr) -> Expr:
     square = size * size
     gaussian = apply("exp", -0.5 * square) * (1 - 0.5 * primitive("fma", size, size, -square))
     return select(x < 0, apply("log", scaled_tail) - (0.5 * x) * x, apply("log1p", -(scaled_tail * gaussian)))
-
-
-def series(coefficients: list[float], x: Expr) -> Expr:
-    """With no constant term."""
-    total = coefficients[-1] * x
-    for coefficient in reversed(coefficients[:-1]):
-        total = (total + coefficient) * x
-    return total
-
-
-def sin_cos_pi(x: Expr) -> tuple[Expr, Expr]:
-    """Of `pi * x`, up to a common sign."""
-    rest = x - apply("round", x)
-    return apply("sin", pi * rest), apply("sin", pi * (0.5 - apply("abs", rest)))
-
-
-def digamma(x: Expr) -> Expr:
-    """As its difference from the value at its positive root, which keeps the error relative there."""
-    shift, terms = SHIFT_AND_TERMS[x.dtype]
-    tail = [BERNOULLI[j] / (2 * j + 2) for j in range(terms)]
-    root, root_error = DIGAMMA_ROOT
-    rounded = convert(root, x.dtype)
-    y = select(x < 0, 1 - x, x)
-    gap = (y - rounded) - ((root - rounded) + root_error)
-    total = (gap / (y + shift)) * (0.5 / (root + shift)) + apply("log1p", gap * (1 / (root + shift)))
-    for k in reversed(range(shift)):
-        total = total + (gap / (y + k)) * (1 / (root + k))
-    inverse = 1 / (y + shift)
-    at_root = sum(coefficient / (root + shift) ** (2 * j + 2) for j, coefficient in enumerate(tail))
-    direct = select(equal(y, inf), inf, total + (at_root - series(tail, inverse * inverse)))
-    sine, cosine = sin_cos_pi(x)
-    return select(x < 0, select(equal(sine, 0), nan, direct - pi * cosine / sine), direct)
-
-
-def polygamma(order: int, x: Expr) -> Expr:
-    shift, terms = SHIFT_AND_TERMS[x.dtype]
-    tail = [BERNOULLI[j] * factorial(2 * j + 1 + order) / factorial(2 * j + 2) for j in range(terms)]
-    y = select(x < 0, 1 - x, x)
-    inverse = 1 / (y + shift)
-    total = factorial(order - 1) + (factorial(order) / 2) * inverse + series(tail, inverse * inverse)
-    total = scaled(total, inverse, order)
-    for k in reversed(range(shift)):
-        total = total + scaled(const(factorial(order), x.dtype), 1 / (y + k), order + 1)
-    sine, cosine = sin_cos_pi(x)
-    pole = scaled(const(1, x.dtype), pi / sine, order + 1)
-    if order == 2:
-        return select(x < 0, select(equal(sine, 0), nan, -total - 2 * cosine * pole), -total)
-    return select(x < 0, (pole if order == 1 else pole * (4 * cosine * cosine + 2)) - total, total)
-
-
-def scaled(value: Expr, factor: Expr, times: int) -> Expr:
-    for _ in range(times):
-        value = value * factor
-    return value
 
 
 def crosses(rest: Expr, divisor: Expr) -> Expr:
@@ -224,6 +171,8 @@ COMMON: dict[str, Expansion] = {"min": partial(extreme, True), "max": partial(ex
 OF_FLOATS: dict[str, Expansion] = {
     **COMMON,
     "sigmoid": sigmoid,
+    "sigmoid_slope": sigmoid_slope,
+    "tanh_slope": lambda x: 4 * sigmoid_slope(2 * x),
     "softplus": softplus,
     "logaddexp": logaddexp,
     "gap": gap,

@@ -20,9 +20,9 @@ LIBRARY = {
     **{
         name: (name, f"{name}f")
         for names in (
-            ("sqrt", "floor", "ceil", "fma", "fmod", "pow", "exp", "expm1", "log", "log1p", "log2", "lgamma"),
-            ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
-            ("erf", "erfc", "erfcx", "erfinv", "normcdfinv"),
+            ("sqrt", "floor", "ceil", "fma", "fmod", "pow", "exp", "expm1", "log", "log1p", "log2", "log10"),
+            ("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+            ("hypot", "lgamma", "erf", "erfc", "erfcx", "erfinv", "normcdfinv"),
         )
         for name in names
     },

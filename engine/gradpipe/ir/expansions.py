@@ -6,6 +6,7 @@ from gradpipe.ir.build import apply, equal, maximum, minimum, select
 from gradpipe.ir.expr import Expr
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
+    "over": lambda x, y: apply("chain", x, 1 / y),
     "sign": lambda x: select(x > 0, 1, select(x < 0, -1, x)),
     "relu": lambda x: maximum(x, 0),
     "clamp": lambda x, low, high: minimum(maximum(x, low), high),

@@ -65,6 +65,8 @@ TABLE = (
     # The chain rule's product, in which 0 wins over inf and NaN.
     Operator("chain", 2, lambda x, y: 0 if x == 0 or y == 0 else x * y),
     Operator("div", 2, np.divide, cost=16, domain=POSITIVE),
+    # The chain rule's quotient: a product with 1 / y, whose derivative never forms 1 / y^2, which can overflow.
+    Operator("over", 2, lambda x, y: 0 if x == 0 or np.isinf(y) else x * (1 / y), cost=16, domain=POSITIVE),
     Operator("floordiv", 2, np.floor_divide, NUMBERS, cost=20, domain=POSITIVE),
     Operator("mod", 2, np.mod, NUMBERS, cost=20, domain=POSITIVE),
     Operator("pow", 2, power, NUMBERS, cost=60, domain=POSITIVE),
@@ -79,11 +81,13 @@ TABLE = (
     Operator("clamp", 3, lambda x, low, high: np.minimum(np.maximum(x, low), high), DTYPES, cost=4),
 
     Operator("sqrt", 1, np.sqrt, cost=24, domain=POSITIVE),
+    Operator("hypot", 2, np.hypot, cost=32),
     Operator("exp", 1, np.exp, cost=14),
     Operator("expm1", 1, np.expm1, cost=18),
     Operator("log", 1, np.log, cost=20, domain=POSITIVE),
     Operator("log1p", 1, np.log1p, cost=26, domain=POSITIVE),
     Operator("log2", 1, np.log2, cost=20, domain=POSITIVE),
+    Operator("log10", 1, np.log10, cost=50, domain=POSITIVE),
     Operator("xlogy", 2, special("xlogy"), cost=24, domain=POSITIVE),
     Operator("sin", 1, np.sin, cost=24),
     Operator("cos", 1, np.cos, cost=24),
@@ -95,7 +99,13 @@ TABLE = (
     Operator("sinh", 1, np.sinh, cost=35),
     Operator("cosh", 1, np.cosh, cost=30),
     Operator("tanh", 1, np.tanh, cost=30),
+    Operator("asinh", 1, np.arcsinh, cost=70),
+    Operator("acosh", 1, np.arccosh, cost=55, domain=(1.2, 4)),
+    Operator("atanh", 1, np.arctanh, cost=45, domain=UNIT),
     Operator("sigmoid", 1, special("expit"), cost=30),
+    # Once tanh or sigmoid has rounded to 1, its slope can't be had from it. These share its exponential instead.
+    Operator("tanh_slope", 1, lambda x: np.cosh(x) ** -2, cost=30),
+    Operator("sigmoid_slope", 1, lambda x: (2 * np.cosh(x / 2)) ** -2, cost=30),
     Operator("softplus", 1, lambda x: np.logaddexp(x, 0), cost=36),
     Operator("logaddexp", 2, np.logaddexp, cost=40),
     # The difference that logaddexp itself takes, so that its derivative can share its exponential.

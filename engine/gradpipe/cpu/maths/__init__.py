@@ -28,7 +28,12 @@ INLINE: dict[str, Formula] = {
     "sinh": exponential.sinh,
     "cosh": exponential.cosh,
     "tanh": exponential.tanh,
+    "tanh_slope": exponential.tanh_slope,
+    "asinh": exponential.asinh,
+    "acosh": exponential.acosh,
+    "atanh": exponential.atanh,
     "sigmoid": exponential.sigmoid,
+    "sigmoid_slope": exponential.sigmoid_slope,
     "softplus": exponential.softplus,
     "logaddexp": exponential.logaddexp,
     "gap": exponential.gap,
@@ -40,12 +45,14 @@ INLINE: dict[str, Formula] = {
     "atan": trigonometric.atan,
     "atan2": trigonometric.atan2,
     "erf": gaussian.erf,
+    "hypot": arithmetic.hypot,
     "mod": arithmetic.mod,
     "floordiv": arithmetic.floordiv,
 }
 # Long ones are compiled once a module, however often they are called.
 OUTLINED: dict[str, Formula] = {
     "pow": power.power,
+    "log10": power.log10,
     "erfc": gaussian.erfc,
     "erfcx": gaussian.erfcx,
     "erfinv": gaussian.erfinv,

@@ -1,4 +1,4 @@
-"""Polynomials, sums and products with their rounding errors, and floored division."""
+"""Polynomials, sums and products with their rounding errors, hypot, and floored division."""
 
 import math
 from collections.abc import Sequence
@@ -56,6 +56,15 @@ def exact_product(a: Real, b: Real) -> tuple[Real, Real]:
 def _halves(x: Real) -> tuple[Real, Real]:
     high = (x.bits() & -(1 << (x.format.fraction_bits // 2 + 1))).as_real()
     return high, x - high
+
+
+def hypot(a: Real, b: Real) -> Real:
+    """Sides whose squares would leave the range are scaled by a power of two."""
+    longer, shorter = abs(a).at_least(abs(b)), abs(b).at_most(abs(a))
+    limit, shift = 2.0 ** (2 * a.format.bias // 5), 2.0 ** (7 * a.format.bias // 10)
+    scale, back = (where(longer > limit, 1 / s, where(longer < 1 / limit, a.like(s), 1)) for s in (shift, 1 / shift))
+    x, y = longer * scale, shorter * scale
+    return where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, x.fma(x, y * y).sqrt() * back)
 
 
 def mod(a: Real, b: Real) -> Real:

@@ -43,12 +43,23 @@ def expm1(x: Real) -> Real:
     return where(x == 0, x, (_expm1_reduced(r) + (1 - inverse_scale)).scaled(n))
 
 
+def _tanh_parts(x: Real) -> tuple[Real, Real, Real]:
+    """(1 - d, 4 d, 1 / (1 + d)) with d = exp(-2 |x|)."""
+    size = abs(x).at_most((x.format.bias + 2) * math.log(2) / 2)  # where the scale below is exactly 0
+    n, r = octaves(-2 * size)
+    scale, reduced = (n + 2).power_of_two(), _expm1_reduced(r)
+    rise = reduced.fma(-0.25 * scale, scale.fma(-0.25, 1))
+    return rise, (reduced + 1) * scale, 1 / (2 - rise)
+
+
 def tanh(x: Real) -> Real:
-    size = abs(x).at_most(SATURATION / 2)
-    n, r = octaves(size + size)
-    scale = n.power_of_two()
-    growth = _expm1_reduced(r).fma(scale, scale - 1)
-    return (growth / (growth + 2)).with_sign_of(x)
+    rise, _, inverse = _tanh_parts(x)
+    return (rise * inverse).with_sign_of(x)
+
+
+def tanh_slope(x: Real) -> Real:
+    _, decay, inverse = _tanh_parts(x)
+    return decay * inverse * inverse
 
 
 def _half_exp(size: Real) -> Real:
@@ -90,6 +101,27 @@ def log1p(x: Real) -> Real:
     return exponent.fma(math.log(2), _log1p_reduced(f)).with_sign_of(x)
 
 
+def _log1p_or_doubled(x: Real, size: Real) -> Real:
+    """log1p(x), where x tends to 2 size. Far out, where computing x may overflow, log(2 size)."""
+    is_far = size > 1 / size.format.epsilon
+    return log1p(where(is_far, size, x)) + where(is_far, x.like(math.log(2)), 0)
+
+
+def asinh(x: Real) -> Real:
+    size = abs(x)
+    return _log1p_or_doubled(size.fma(size / (1 + x.fma(x, 1).sqrt()), size), size).with_sign_of(x)
+
+
+def acosh(x: Real) -> Real:
+    excess = x - 1
+    return where(x < 1, math.nan, _log1p_or_doubled(excess + excess.fma(excess, 2 * excess).sqrt(), x))
+
+
+def atanh(x: Real) -> Real:
+    size = abs(x)
+    return (0.5 * log1p(2 * size / (1 - size))).with_sign_of(x)
+
+
 def _log1p_decay(x: Real) -> Real:
     """log(1 + exp(-|x|)). The logarithm's argument spans one octave, so it needs no reduction."""
     f = _decay(x)
@@ -99,6 +131,12 @@ def _log1p_decay(x: Real) -> Real:
 def sigmoid(x: Real) -> Real:
     decay = _decay(x)
     return where(x < 0, decay, 1) * (1 / (1 + decay))  # one division serves x and -x
+
+
+def sigmoid_slope(x: Real) -> Real:
+    decay = _decay(x)
+    inverse = 1 / (1 + decay)
+    return decay * inverse * inverse
 
 
 def softplus(x: Real) -> Real:

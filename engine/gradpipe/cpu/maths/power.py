@@ -1,15 +1,16 @@
-"""pow. An error in log(x) is multiplied by up to 700, so the logarithm needs more bits than the result."""
+"""pow and log10, which need a logarithm with more bits than the result. In pow its error grows by up to 700."""
 
 import math
 from fractions import Fraction
 
 from gradpipe.cpu.maths.arithmetic import exact_product, exact_sum, nearest_integer, polynomial
 from gradpipe.cpu.maths.coefficients import ATANH, EXPM1, LN2, POW_EXP2, POW_LOG2
-from gradpipe.cpu.maths.exponential import EXP_RANGE, LOG2_E
+from gradpipe.cpu.maths.exponential import EXP_RANGE, LOG2_E, log
 from gradpipe.cpu.maths.formats import DOUBLE, SINGLE
 from gradpipe.cpu.maths.lanes import Real, where
 
 TWO_THIRDS = 2 / 3, float(Fraction(2, 3) - Fraction(2 / 3))
+LOG10_E = 0.4342944819032518, 1.098319650216765e-17
 
 
 def power(x: Real, y: Real) -> Real:
@@ -35,8 +36,8 @@ def _single_power(x: Real, y: Real) -> Real:
 
 def _double_power(x: Real, y: Real) -> Real:
     """exp(y log(x)), each step carried as a float and its error."""
-    log, log_error = _extended_log(x)
-    t, t_error = exact_product(y, log)
+    logarithm, log_error = _extended_log(x)
+    t, t_error = exact_product(y, logarithm)
     limit = EXP_RANGE.double
     t_error = where(abs(t) < limit, y.fma(log_error, t_error), 0)
     t = t.at_least(-limit).at_most(limit)
@@ -46,6 +47,17 @@ def _double_power(x: Real, y: Real) -> Real:
     r, r_error = exact_sum(n.fma(-ln2, t), n.fma(-ln2_error, t_error))
     head, head_error = exact_sum(r.like(1), r)
     return (head + polynomial(r, EXPM1).fma(r * r, r_error.fma(head, head_error))).scaled(n)
+
+
+def log10(x: Real) -> Real:
+    """Rounded once, so that a power of ten gives a whole number."""
+    factor, factor_error = LOG10_E
+    if x.format is SINGLE:
+        return (log(x.to(DOUBLE)) * factor).to(SINGLE)
+    logarithm, log_error = _extended_log(x)
+    product, product_error = exact_product(logarithm, x.like(factor))
+    errors = logarithm.fma(factor_error, log_error.fma(factor, product_error))
+    return where(abs(logarithm) < math.inf, product + errors, logarithm)
 
 
 def _extended_log(x: Real) -> tuple[Real, Real]:
