@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing
+from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from gradpipe_service.workers.context import Context
 
 if TYPE_CHECKING:
     from gradpipe import CompiledPipeline
+    from gradpipe_service.cluster.dispatch import Cluster
 
 SAMPLE_SHARE, MOST_SAMPLED = 64, 1024
 SHARDS_PER_WORKER = 2  # One runs while the other's result travels, and a slow worker has one to give away.
@@ -73,7 +75,7 @@ class ShardedPipeline:
         if not self._is_large:
             return self._run_here(call)
 
-        settings, cluster = self._context.settings, self._context.cluster
+        settings, cluster = self._context.settings, _cluster_of(self._context)
         workers = cluster.workers() if cluster else []
         self._most_workers = max(self._most_workers, len(workers))
         cuts = self._cuts(call, items)
@@ -116,6 +118,16 @@ class ShardedPipeline:
     def _shard_bytes(self) -> int:
         settings = self._context.settings
         return max(1, min(settings.shard_bytes, settings.max_memory_bytes // 4))
+
+
+@cache
+def _cluster_of(context: Context) -> "Cluster | None":
+    """A worker's one connection to Dask, which is an extra and so imported only when it is set up."""
+    if not context.settings.dask_scheduler:
+        return None
+    from gradpipe_service.cluster.dispatch import Cluster
+
+    return Cluster(context.settings)
 
 
 def _count_items(call: Shard) -> int:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gradpipe
@@ -16,7 +15,6 @@ from gradpipe_service.workers.channel import Channel, Progress, TimeLimit
 
 if TYPE_CHECKING:
     from gradpipe import CompiledPipeline
-    from gradpipe_service.cluster.dispatch import Cluster
 
 T = TypeVar("T")
 
@@ -38,14 +36,6 @@ class Context:
             share_code(blobs, settings.shared_code_secret)
         self.loaded: dict[str, CompiledPipeline] = {}
         self._channel = channel
-
-    @cached_property
-    def cluster(self) -> "Cluster | None":
-        if not self.settings.dask_scheduler:
-            return None
-        from gradpipe_service.cluster.dispatch import Cluster
-
-        return Cluster(self.settings)
 
     def load(self, stored: StoredPipeline) -> "CompiledPipeline":
         if stored.id not in self.loaded:
