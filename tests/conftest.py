@@ -3,6 +3,8 @@ import tempfile
 
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["census"]
+
 # Set before gradpipe is imported, so that no test reads or fills the user's own folders.
 SCRATCH = tempfile.TemporaryDirectory(prefix="gradpipe-tests-")
 os.environ["GRADPIPE_CACHE_DIR"] = f"{SCRATCH.name}/cache"

@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import botocore.session
@@ -62,7 +62,7 @@ class Daemon:
                 self.command, cwd=self.folder, env=env | self.extra_env, stdout=log, stderr=log
             )
         try:
-            wait_until(lambda: self.process.poll() is not None or self.is_ready(), seconds=120)
+            wait_until(lambda: self.process.poll() is not None or self.is_ready())
             assert self.process.poll() is None, f"{self.command[0]} has exited"
         except BaseException as error:
             self.kill()
@@ -83,12 +83,7 @@ class S3Server(Daemon):
     def __init__(self, folder):
         folder, key, secret = Path(folder).absolute(), "gradpipe", secrets.token_hex(16)
         services = "master", "volume", "filer", "s3"
-        with ExitStack() as taken:  # All at once, so that they differ.
-            ports = {
-                f"{service}.{port}": taken.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-                for service in services
-                for port in ("port", "port.grpc")
-            }
+        ports = {f"{service}.{port}": free_port() for service in services for port in ("port", "port.grpc")}
         flags = ports | {
             "ip": "127.0.0.1",
             "ip.bind": "127.0.0.1",

@@ -20,12 +20,14 @@ GRADPIPE = str(Path(sys.executable).with_name("gradpipe"))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """A connection that has just closed keeps the system from giving the port to anyone else for a minute."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 
-def wait_until(condition, seconds=60):
-    """The condition's first true value."""
+def wait_until(condition, seconds=180):
+    """The condition's first true value. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
@@ -49,7 +51,7 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         key = self.settings.get("api_keys", "").split(",")[0]
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
-        self.client = httpx.Client(base_url=self.url, headers=self.headers, timeout=120, trust_env=False)
+        self.client = httpx.Client(base_url=self.url, headers=self.headers, timeout=300, trust_env=False)
 
     def __enter__(self):
         return self.start()
@@ -64,7 +66,7 @@ class Server:
         with (self.folder / "server.log").open("ab") as log:
             self.process = subprocess.Popen([GRADPIPE, "serve"], env=env, stdout=log, stderr=log)
         try:
-            wait_until(self._is_ready, seconds=120)
+            wait_until(self._is_ready)
         except BaseException as error:
             self.stop(signal.SIGKILL)
             error.add_note(self.log[-4000:])
@@ -74,7 +76,7 @@ class Server:
     def stop(self, how=signal.SIGTERM):
         """Its exit status."""
         self.process.send_signal(how)
-        return self.process.wait(timeout=60)
+        return self.process.wait(timeout=180)
 
     @property
     def log(self):

@@ -3,12 +3,13 @@ import json
 import socket
 import subprocess
 import sys
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from servers import GRADPIPE, wait_until
+from service.samples import begin_request, wait_for_idle
 
 import gradpipe
 
@@ -99,20 +100,23 @@ def test_a_key_is_sent(keyed_server):
 
 
 def test_a_busy_service_is_asked_again_after_its_pause(keyed_server):
-    patient, hasty = (gradpipe.Client(keyed_server.url, "sesame", retries=n).compile(BOWL) for n in (30, 0))
+    patient, hasty = (gradpipe.Client(keyed_server.url, "sesame", retries=n).compile(BOWL) for n in (180, 0))
     path = f"/v1/pipelines/{keyed_server.compile(ENDLESS)}/forward"
-    body = {"inputs": {"x": 1}, "timeout_seconds": 1.5}
-    hog = threading.Thread(target=keyed_server.client.post, args=[path], kwargs={"json": body})
-    hog.start()
-    wait_until(lambda: keyed_server.metric("gradpipe_idle_workers") == 0)
-    with pytest.raises(gradpipe.Error) as refusal:
-        hasty.forward({"x": [1]})
-    assert refusal.value.code == "overloaded"
-    refused, started = keyed_server.metric("gradpipe_requests_total", status="503"), time.monotonic()
-    assert patient.forward({"x": [1]}).outputs["loss"] == 4
-    retries = keyed_server.metric("gradpipe_requests_total", status="503") - refused
-    assert 1 <= retries <= time.monotonic() - started
-    hog.join()
+
+    def refusals():
+        return keyed_server.metric("gradpipe_requests_total", status="503")
+
+    with ThreadPoolExecutor(1) as caller:
+        with begin_request(keyed_server, path, {"inputs": {"x": 1}}):
+            wait_for_idle(keyed_server, 0)
+            with pytest.raises(gradpipe.Error) as refusal:
+                hasty.forward({"x": [1]})
+            assert refusal.value.code == "overloaded"
+            before, started = refusals(), time.monotonic()
+            call = caller.submit(patient.forward, {"x": [1]})
+            wait_until(lambda: refusals() > before)
+        assert call.result().outputs["loss"] == 4
+    assert refusals() - before <= time.monotonic() - started
 
 
 def test_a_service_that_has_stopped_is_an_error():

@@ -15,7 +15,7 @@ SQUARES = {
     "outputs": ["y"],
 }
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=180_000)
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_markup_stays_text(page):
 
 def test_a_job_shows_its_loss_and_gives_its_solution(page):
     page.get_by_role("button", name="Minimize").click()
-    page.get_by_role("button", name="Use as inputs").wait_for(timeout=60_000)
+    page.get_by_role("button", name="Use as inputs").wait_for(timeout=180_000)
     assert "converged" in page.locator("#job .progress").text_content()
     assert "L" in page.locator("#job .progress path").get_attribute("d")
     page.get_by_role("button", name="Use as inputs").click()

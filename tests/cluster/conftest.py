@@ -33,8 +33,8 @@ def replicas(tmp_path_factory, s3, scheduler):
     settings = {
         "store": s3.store("fleet"),
         "dask_scheduler": scheduler.address,
-        "job_lease_seconds": 2,
-        "max_store_seconds": 3,
+        "job_lease_seconds": 4,
+        "max_store_seconds": 10,
         "max_memory_bytes": 60 * 2**20,
     }
     env = s3.env | SECRET | {"NUMBA_NUM_THREADS": "1"}

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from jobs.fits import finished, submit
+from jobs.fits import cancelled, finished, submit
 from servers import GRADPIPE, wait_until
-from service.samples import problem
+from service.samples import begin_request
 
 import gradpipe
 from gradpipe.client import StoredTensor
@@ -127,19 +127,17 @@ def test_a_fit_reads_its_data_from_the_store_at_most_once_on_each_worker(server,
     assert (s3.bytes_written() - served) / 2 < 3 * rows.nbytes
 
 
-def test_a_timeout_stops_kernels_on_the_workers(server, remote, workers, dask):
-    remote.forward(ITEMS, batch=["x", "n"])
-    kernels = [child for worker in workers for child in worker.children()]
-    request = {"inputs": STUCK, "batch": ["x", "n"], "timeout_seconds": 3}
-    assert problem(server.client.post(f"/v1/pipelines/{remote.id}/forward", json=request)) == (504, "timeout")
+def test_a_client_that_leaves_stops_kernels_on_the_workers(server, remote, workers, dask):
+    with begin_request(server, f"/v1/pipelines/{remote.id}/forward", {"inputs": STUCK, "batch": ["x", "n"]}):
+        wait_until(lambda: busy(dask) == 2 and all(worker.children() for worker in workers))
+        kernels = [child for worker in workers for child in worker.children()]
     wait_until(lambda: not busy(dask) and not all(kernel.is_running() for kernel in kernels))
 
 
 def test_a_cancel_stops_kernels_on_the_workers(server, dask):
     job = submit(server, {"inputs": STUCK, "batch": ["x", "n"]}, MODEL)
-    wait_until(lambda: busy(dask) == 2, 180)
-    server.client.post(f"{job}/cancel")
-    assert finished(server, job)["status"] == "cancelled"
+    wait_until(lambda: busy(dask) == 2)
+    assert cancelled(server, job)["status"] == "cancelled"
     wait_until(lambda: not busy(dask))
 
 

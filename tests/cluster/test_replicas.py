@@ -3,7 +3,7 @@ import signal
 
 import pytest
 from fleet import Proxy
-from jobs.fits import BOWL, ENDLESS, LONG, QUICK, events, finished, submit, under_way
+from jobs.fits import ENDLESS, QUICK, assert_undisturbed, cancelled, events, finished, submit, under_way
 from servers import wait_until
 from service.samples import SQUARES, data, problem
 
@@ -16,8 +16,11 @@ def pause(process):
 
 
 def holder_and_other(replicas):
-    wait_until(lambda: sum(replica.metric("gradpipe_running_jobs") for replica in replicas) == 1)
-    return sorted(replicas, key=lambda replica: -replica.metric("gradpipe_running_jobs"))
+    def ranked():
+        jobs = {replica: replica.metric("gradpipe_running_jobs") for replica in replicas}
+        return sum(jobs.values()) == 1 and sorted(replicas, key=jobs.get, reverse=True)
+
+    return wait_until(ranked)
 
 
 def test_what_one_replica_is_given_the_other_serves_without_compiling(replicas):
@@ -42,18 +45,18 @@ def test_a_replica_reports_and_cancels_the_job_of_another(replicas):
 
 def test_a_job_ends_with_the_right_answer_though_its_replica_is_killed(replicas, tmp_path):
     with Proxy(tmp_path, replicas) as proxy:
-        path = submit(replicas[0], LONG)
-        step = under_way(replicas[0], path)["step"]
+        path = submit(replicas[0], ENDLESS)
+        under_way(replicas[0], path)
         holder, other = holder_and_other(replicas)
         holder.stop(signal.SIGKILL)
         with gradpipe.Client(proxy.url) as client:
             for _ in replicas:
                 assert client.compile(SQUARES).forward({"x": [3]}).outputs["y"] == 9
-    job = finished(other, path)
+    under_way(other, path, beyond=other.client.get(path).json()["step"])
+    job = cancelled(other, path)
     holder.start()
-    undisturbed = gradpipe.compile(BOWL).minimize(**LONG, progress=False)
-    assert step < job["step"] and "a job's lease has lapsed" in other.log
-    assert job["solution"]["x"]["data"] == undisturbed.solution["x"].tolist()
+    assert "a job's lease has lapsed" in other.log
+    assert_undisturbed(job)
 
 
 def test_a_replica_that_wakes_from_a_pause_gives_way(replicas):
@@ -62,8 +65,7 @@ def test_a_replica_that_wakes_from_a_pause_gives_way(replicas):
     pause(holder.process)
     try:
         wait_until(lambda: other.metric("gradpipe_running_jobs"))
-        other.client.post(f"{path}/cancel")
-        job = finished(other, path)
+        job = cancelled(other, path)
     finally:
         holder.process.send_signal(signal.SIGCONT)
     wait_until(lambda: not holder.metric("gradpipe_running_jobs"))

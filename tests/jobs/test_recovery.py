@@ -3,11 +3,8 @@
 import signal
 
 import pytest
-from jobs.fits import BOWL, ENDLESS, LONG, events, finished, submit, under_way, wait_for
+from jobs.fits import ENDLESS, assert_undisturbed, cancelled, events, finished, submit, under_way
 from servers import Server, wait_until
-
-import gradpipe
-from gradpipe.settings import EngineSettings
 
 
 def job_worker(server):
@@ -16,27 +13,22 @@ def job_worker(server):
     return max(server.workers(), key=lambda worker: (worker.create_time(), worker.pid))
 
 
-def test_a_job_goes_on_exactly_after_its_worker_or_its_server_dies(server, client, cache_dir):
-    path = submit(server, LONG)
-    step = under_way(server, path)["step"]
+def test_a_job_goes_on_exactly_after_its_worker_or_its_server_dies(server, client):
+    path = submit(server, ENDLESS)
+    under_way(server, path)
     job_worker(server).kill()
     wait_until(lambda: "a job was interrupted" in server.log)
-    step = max(step, client.get(path).json()["step"])
-    step = wait_for(server, path, lambda job: job["step"] > step)["step"]
+    step = under_way(server, path, beyond=client.get(path).json()["step"])["step"]
     server.stop(signal.SIGKILL)
     server.start()
-    job = client.get(path).json()
-    assert job["status"] == "running" and job["step"] >= step
-
-    compiled = gradpipe.compile(BOWL, settings=EngineSettings(cache_dir=cache_dir))
-    undisturbed = compiled.minimize(**LONG, progress=False)
-    job = finished(server, path)
-    assert (job["stop_reason"], job["history"]) == ("max_steps", undisturbed.history)
-    assert job["solution"]["x"]["data"] == undisturbed.solution["x"].tolist()
+    saved = client.get(path).json()["step"]
+    assert saved >= step
+    under_way(server, path, beyond=saved)
+    assert_undisturbed(cancelled(server, path))
 
 
 def test_sigterm_hands_a_job_back_and_its_time_goes_on_counting(tmp_path, cache_dir):
-    with Server(tmp_path, cache_dir=cache_dir) as server:
+    with Server(tmp_path, cache_dir=cache_dir, job_lease_seconds=600) as server:
         path = submit(server, ENDLESS)
         with server.client.stream("GET", f"{path}/events") as reply:
             stream = events(reply)

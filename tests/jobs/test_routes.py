@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import schemathesis
-from jobs.fits import BOWL, ENDLESS, QUICK, STUCK, events, finished, submit, under_way, wait_for
+from jobs.fits import BOWL, ENDLESS, QUICK, STUCK, cancelled, events, finished, submit, under_way, wait_for
 from servers import wait_until
 from service.samples import problem
 
@@ -95,7 +95,10 @@ def test_one_key_starts_one_job(server, client):
     route = f"/v1/pipelines/{server.compile(BOWL)}/minimize"
 
     def send(request):
-        return client.post(route, json=request, headers={"Idempotency-Key": "once"})
+        once = {"Idempotency-Key": "once"}
+        return wait_until(
+            lambda: (reply := client.post(route, json=request, headers=once)).status_code != 503 and reply
+        )
 
     with ThreadPoolExecutor(2) as senders:
         (id,) = {reply.json()["id"] for reply in senders.map(send, [QUICK] * 2)}
@@ -113,7 +116,7 @@ def test_events_follow_a_job_until_it_is_cancelled(server, client):
         for event in events(reply):
             seen += [event] * (event["step"] > 0)
             if len(seen) == 3:
-                job = client.post(f"{path}/cancel").json()
+                job = cancelled(server, path)
     assert seen[0]["step"] < seen[1]["step"] < seen[2]["step"] <= job["step"] == seen[-1]["step"]
     assert seen[-1]["status"] == job["status"] == job["stop_reason"] == "cancelled"
     x = np.array(job["solution"]["x"]["data"])

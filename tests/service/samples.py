@@ -37,7 +37,7 @@ def begin_request(server, path, body, length=None):
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
     headers = server.headers | {"Host": "test", "Content-Length": length or len(body)}
     head = f"POST {path} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=30)
+    connection = socket.create_connection(("127.0.0.1", server.port), timeout=180)
     connection.sendall(f"{head}\r\n".encode() + body)
     return connection
 

@@ -31,12 +31,15 @@ def existing(server):
     return lambda: {"id": server.compile(SQUARES), "ref": server.client.post("/v1/tensors", json=[1]).json()["ref"]}
 
 
-@api.parametrize()
-@settings(max_examples=10)
-def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(case, server, existing):
+# Not `api.parametrize`, which gives all of its tests one id.
+@pytest.mark.parametrize("operation", [each.ok() for each in api.get_all_operations()], ids=lambda each: each.label)
+@settings(max_examples=15)
+@given(draws=st.data())
+def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(operation, server, existing, draws):
+    case = draws.draw(st.one_of(operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode))
     if case.path_parameters and case.path.startswith(("/v1/pipelines", "/v1/tensors")):
         case.path_parameters = {name: existing()[name] for name in case.path_parameters}
-    reply = case.call(base_url=server.url, headers=server.headers)
+    reply = case.call(base_url=server.url, headers=server.headers, timeout=120)
     if reply.status_code != 504:  # It may ask for a timeout of almost nothing.
         case.validate_response(reply, checks=CHECKS)
 

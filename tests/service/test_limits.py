@@ -16,8 +16,16 @@ MIB = 2**20
 
 @pytest.fixture(scope="module")
 def tight(tmp_path_factory, cache_dir):
-    limits = {"max_in_flight_bytes": 8 * MIB, "max_memory_bytes": 64 * MIB, "max_stall_seconds": 2}
-    with Server(tmp_path_factory.mktemp("tight"), cache_dir=cache_dir, max_run_seconds=3, **limits) as running:
+    limits = {"max_in_flight_bytes": 8 * MIB, "max_memory_bytes": 64 * MIB, "max_stall_seconds": 600}
+    with Server(tmp_path_factory.mktemp("tight"), cache_dir=cache_dir, **limits) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def hasty(tmp_path_factory, cache_dir):
+    """For what must run out of time. Nothing may need to finish on it."""
+    limits = {"max_run_seconds": 0.5, "max_stall_seconds": 2}
+    with Server(tmp_path_factory.mktemp("hasty"), cache_dir=cache_dir, **limits) as running:
         yield running
 
 
@@ -109,14 +117,20 @@ def test_depth_ignores_strings_wherever_the_chunks_end(value, size):
     assert gauge.deepest == depth(value)
 
 
-def test_a_stalled_upload_holds_its_room_only_for_a_while(tight):
+def test_an_upload_holds_its_room_until_its_client_leaves(tight):
     route = f"/v1/pipelines/{tight.compile(SQUARES)}/forward/binary"
     body = b"".join(wire.encode({"x": np.ones(MIB, np.float32)}))
-    with begin_request(tight, route, bytes(6 * MIB), length=7 * MIB) as stalled:
+    with begin_request(tight, route, bytes(6 * MIB), length=7 * MIB):
         wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") == 6 * MIB)
         assert problem(tight.client.post(route, content=body)) == (503, "overloaded")
-        assert stalled.recv(12) == b"HTTP/1.1 504"
+    wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") == 0)
     assert tight.client.post(route, content=body).status_code == 200
+
+
+def test_a_stalled_upload_is_given_up(hasty):
+    with begin_request(hasty, "/v1/tensors/file", bytes(MIB), length=2 * MIB) as stalled:
+        assert stalled.recv(12) == b"HTTP/1.1 504"
+    assert hasty.metric("gradpipe_in_flight_bytes") == 0
 
 
 def test_large_replies_are_bounded_too(tight):
@@ -124,15 +138,15 @@ def test_large_replies_are_bounded_too(tight):
     assert_refused(tight.client.post(route, json={"inputs": {"n": 6 * MIB}}), "MAX_MEMORY_BYTES")
     with begin_request(tight, f"{route}/binary", b"".join(wire.encode({"n": 6 * MIB}))):
         wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") > 24 * MIB)
-        wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") == 0)
+    wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") == 0)
 
 
-def test_a_request_cannot_ask_for_more_time_than_the_limit(tight):
-    reply = tight.client.post(f"/v1/pipelines/{tight.compile(SPIN)}/forward", json=FOR_EVER | {"timeout_seconds": 99})
+def test_a_request_cannot_ask_for_more_time_than_the_limit(hasty):
+    reply = hasty.client.post(f"/v1/pipelines/{hasty.compile(SPIN)}/forward", json=FOR_EVER | {"timeout_seconds": 99})
     assert problem(reply) == (504, "timeout")
-    assert "GRADPIPE_MAX_RUN_SECONDS is 3" in reply.json()["detail"]
+    assert "GRADPIPE_MAX_RUN_SECONDS is 0.5" in reply.json()["detail"]
 
 
-def test_info_shows_the_limits(tight):
-    limits = tight.client.get("/v1/info").json()["limits"]
-    assert (limits["max_run_seconds"], limits["max_json_bytes"], limits["max_rank"]) == (3, 32 * MIB, 16)
+def test_info_shows_the_limits(hasty):
+    limits = hasty.client.get("/v1/info").json()["limits"]
+    assert (limits["max_run_seconds"], limits["max_json_bytes"], limits["max_rank"]) == (0.5, 32 * MIB, 16)
