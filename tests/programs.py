@@ -1,10 +1,14 @@
 """Short ways to write pipelines in tests."""
 
 import gradpipe
+from gradpipe.cpu.schedule.kernels import CHOICES
 from gradpipe.language.models import parse_pipeline
+from gradpipe.passes.order import SWITCHES
 from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.compiler import Compiler
 from gradpipe.settings import EngineSettings
+
+OPTIONAL = sorted({*SWITCHES, *CHOICES})
 
 
 def pipeline(inputs, stages, outputs=None, dtype="float32", **more):

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from pipelines.properties import is_differentiable
 from pipelines.strategies import LARGE, cases
-
-from gradpipe.schedule.passes import OPTIONAL
+from programs import OPTIONAL
 
 from . import devices
 from .devices import target_for

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from programs import compiler
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.expr import Tensor, Var
-from gradpipe.ir.facts import Facts
 from gradpipe.ir.interpreter import Machine, interpret
 from gradpipe.ir.printer import show, show_expr
 from gradpipe.ir.statements import Parameter, Program, Store, nest
 from gradpipe.ir.verifier import MalformedError, verify
+from gradpipe.passes.order import readable
 from gradpipe.runtime.variants import Variant
-from gradpipe.schedule.passes import readable
 
 N = Var("N")
 X, Y = Tensor("x", "float32", (N,)), Tensor("y", "float32", (N,))

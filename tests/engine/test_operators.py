@@ -10,8 +10,8 @@ from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.interpreter import interpret
 from gradpipe.ir.operators import TABLE
 from gradpipe.ir.statements import Parameter, Program, Store, fill, index_over, nest
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime.targets import cpu
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 SAMPLES = 37

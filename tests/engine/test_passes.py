@@ -5,11 +5,10 @@ Each must act on its program, and the result must be that of no passes at all, a
 
 import numpy as np
 import pytest
-from programs import compiled_without, pipeline
+from programs import OPTIONAL, compiled_without, pipeline
 
 from gradpipe.cpu.host import host
 from gradpipe.runtime.buffers import release_idle
-from gradpipe.schedule.passes import OPTIONAL
 
 
 def mapped(index, shape, expr, **more):

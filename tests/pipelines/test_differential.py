@@ -4,8 +4,7 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 from pipelines import properties
 from pipelines.strategies import LARGE, cases
-
-from gradpipe.schedule.passes import OPTIONAL
+from programs import OPTIONAL
 
 PRECISE = ["float64"]
 

@@ -6,7 +6,7 @@ from functools import reduce
 
 from gradpipe.autodiff.rules import RULES, partials
 from gradpipe.ir import build
-from gradpipe.ir.analysis import own_cost
+from gradpipe.ir.analysis.evaluation import own_cost
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor
 from gradpipe.ir.rewrite import map_statements, replacing

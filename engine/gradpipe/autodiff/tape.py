@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest, certain, is_guarded
+from gradpipe.ir.analysis.evaluation import certain
+from gradpipe.ir.analysis.nests import Nest, is_guarded
 from gradpipe.ir.dtypes import BYTES, FLOAT64, INT
 from gradpipe.ir.expr import Const, Expr, Load, Tensor, Var, ordered
 from gradpipe.ir.rewrite import (

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from gradpipe.autodiff.tape import Changing, Step, is_short, reverse_loop, varying
 from gradpipe.ir import build
-from gradpipe.ir.analysis import certain, cost
+from gradpipe.ir.analysis.evaluation import certain, cost
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes
 from gradpipe.ir.loops import count_first
@@ -178,7 +178,7 @@ class Transposer:
                         for shared, share in returned.items():
                             send(shared, build.select(taken, share, 0))
                 case _:
-                    raise AssertionError(f"not linear: {node!r}")
+                    raise AssertionError(f"not linear: {type(node).__name__}")
         return (*checks, *block), pending
 
 

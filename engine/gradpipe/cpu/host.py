@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
-from gradpipe.schedule.machine import Machine
+from gradpipe.passes.machine import Machine
 
 CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 USUAL_CACHE_BYTES = 512 * 1024

@@ -9,7 +9,8 @@ from gradpipe.cpu import arithmetic, memory, streams
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
-from gradpipe.ir.analysis import certain, invariant_in, on_both_sides, own_cost, unconditional
+from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
+from gradpipe.ir.analysis.invariance import invariant_in
 from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.operators import BOUNDARIES

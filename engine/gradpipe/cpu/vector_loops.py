@@ -9,14 +9,14 @@ from gradpipe.cpu import memory, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import I64, shaped, value_type
+from gradpipe.cpu.schedule.interior import Interior, interior
 from gradpipe.cpu.transposes import load_squares
 from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
-from gradpipe.ir.analysis import invariant_in
+from gradpipe.ir.analysis.invariance import invariant_in
+from gradpipe.ir.analysis.nests import literal_trips
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64, identity
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.statements import Block, For, Loop, stores, walk, writes
-from gradpipe.schedule.interior import Interior, interior
-from gradpipe.schedule.scalars import literal_trips
 
 SUM_BLOCK = 128  # vectors that are summed, in their own type, before their total joins a float64 sum
 

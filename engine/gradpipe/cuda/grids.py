@@ -45,12 +45,12 @@ from gradpipe.cuda.registers import blocked, promoted, register, scalar_like, sc
 from gradpipe.cuda.scratch import Slice, reserve, undeclared, with_size_checks
 from gradpipe.cuda.teams import TRUE, Exchange, Team, inside
 from gradpipe.ir import build
-from gradpipe.ir.analysis import wrap
+from gradpipe.ir.analysis.nests import wrap
 from gradpipe.ir.dtypes import BOOL, BYTES, INT, MAX_EXTENT, identity
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index, Place, locals_in, relocate, substitute
 from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, copy, fill, index_over, nest, writes
-from gradpipe.schedule.setting import Setting
+from gradpipe.passes.setting import Setting
 
 COPIED_ELEMENTS = 4096  # a larger tensor is hit seldom enough for atomics
 BUSY_POINTS = 2**15  # a grid that is expected to be this large isn't split any further

@@ -12,11 +12,11 @@ from gradpipe.cuda.ownership import Accesses
 from gradpipe.cuda.registers import without_carries
 from gradpipe.cuda.sweeps import in_sweeps
 from gradpipe.cuda.tiles import as_contraction, tiled
-from gradpipe.ir.analysis import Nest
+from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import INTEGERS, Number, identity
 from gradpipe.ir.expr import Const, Tensor, ordered, union
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, reads, stores, walk, writes
-from gradpipe.schedule.setting import Setting
+from gradpipe.passes.setting import Setting
 
 LONGEST_SERIES = 64  # statements in one single-block kernel, which has a parameter for each tensor
 

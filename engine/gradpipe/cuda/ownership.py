@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gradpipe.cuda.nodes import is_harmless
 from gradpipe.ir import build
-from gradpipe.ir.analysis import Nest
+from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.expr import Affine, Expr, Require, Tensor, Var, ordered, union
 from gradpipe.ir.rewrite import Index, bottom_up, locals_in
 from gradpipe.ir.statements import For, Loop, Statement, Store, loads, stores, walk

@@ -11,7 +11,7 @@ from functools import reduce
 from gradpipe.cuda.expansions import expansion, primitive
 from gradpipe.errors import Error
 from gradpipe.ir import build
-from gradpipe.ir.analysis import certain
+from gradpipe.ir.analysis.evaluation import certain
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, RANGES, Number
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index

@@ -12,12 +12,12 @@ from dataclasses import replace
 from gradpipe.cuda.grids import COPIED_ELEMENTS, kept_loops
 from gradpipe.cuda.nodes import if_inside, is_harmless, trips
 from gradpipe.cuda.ownership import Accesses
-from gradpipe.ir.analysis import wrap
+from gradpipe.ir.analysis.nests import wrap
 from gradpipe.ir.dtypes import BOOL, identity
 from gradpipe.ir.expr import Require, Tensor, Var, union
 from gradpipe.ir.rewrite import Index, map_statements, sliced, with_fresh_locals
 from gradpipe.ir.statements import Block, Check, For, Statement, Store, fill, writes
-from gradpipe.schedule.setting import Setting
+from gradpipe.passes.setting import Setting
 
 Element = tuple[Tensor, Index]
 

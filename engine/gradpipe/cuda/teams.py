@@ -32,7 +32,7 @@ from gradpipe.cuda.nodes import (
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.cuda.registers import register, scalar_like
 from gradpipe.ir import build
-from gradpipe.ir.analysis import wrap
+from gradpipe.ir.analysis.nests import wrap
 from gradpipe.ir.dtypes import BOOL, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import locals_in, map_statements, relocate, substitute

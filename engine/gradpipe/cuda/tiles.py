@@ -28,7 +28,7 @@ from gradpipe.cuda.nodes import (
 )
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.ir import build
-from gradpipe.ir.analysis import wrap
+from gradpipe.ir.analysis.nests import wrap
 from gradpipe.ir.dtypes import FLOATS, MAX_EXTENT
 from gradpipe.ir.expr import Apply, Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import replacing

@@ -1,7 +1,5 @@
 """Constructors of expressions. They fold constants and identities, and keep integer sums affine."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
@@ -263,3 +261,6 @@ def _bounds(op: str, args: tuple[e.Expr, ...]) -> e.Bounds | None:
         case "and" if least >= 0:
             return 0, most
     return (0, MAX_EXTENT) if op in operators.BOUNDARIES else None
+
+
+e.Expr.apply, e.Expr.load = apply, load

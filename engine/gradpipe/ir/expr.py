@@ -4,11 +4,11 @@ Nodes are interned, so `is` compares structure and a common subexpression is one
 with the functions of `build`, or with the overloaded operators, which fold what they can.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from threading import Lock
-from typing import Any, TypeVar, Union
+from typing import Any, ClassVar, TypeVar, Union
 from weakref import WeakValueDictionary
 
 from gradpipe.errors import Code, Error
@@ -54,7 +54,7 @@ class Tensor:
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> "Expr":
-        return build.load(self, index if isinstance(index, tuple) else (index,))
+        return Expr.load(self, index if isinstance(index, tuple) else (index,))
 
     def derivative(self) -> "Tensor":
         """A new tensor for this one's tangent or adjoint."""
@@ -72,6 +72,10 @@ class Expr:
 
     __slots__ = ("__weakref__", "args", "bounds", "branching", "dtype", "free", "may_fault", "serial", "tensors")
 
+    # The constructors behind Python's operators. They fold, which takes the operator table, so `build` supplies them.
+    apply: ClassVar[Callable[..., "Expr"]]
+    load: ClassVar[Callable[[Tensor, Iterable[Operand]], "Expr"]]
+
     def __init__(self, dtype: str, args: tuple["Expr", ...] = (), bounds: Bounds | None = None) -> None:
         self.dtype = dtype
         self.args = args
@@ -87,67 +91,62 @@ class Expr:
         """Whether it loads more than scalars, and so may be evaluated only where its subscripts are valid."""
         return any(tensor.shape for tensor in self.tensors)
 
-    def __repr__(self) -> str:
-        from gradpipe.ir.printer import show_expr
-
-        return show_expr(self)
-
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value until it runs")
 
     def __add__(self, other: Operand) -> "Expr":
-        return build.apply("add", self, other)
+        return Expr.apply("add", self, other)
 
     def __radd__(self, other: Operand) -> "Expr":
-        return build.apply("add", other, self)
+        return Expr.apply("add", other, self)
 
     def __sub__(self, other: Operand) -> "Expr":
-        return build.apply("sub", self, other)
+        return Expr.apply("sub", self, other)
 
     def __rsub__(self, other: Operand) -> "Expr":
-        return build.apply("sub", other, self)
+        return Expr.apply("sub", other, self)
 
     def __mul__(self, other: Operand) -> "Expr":
-        return build.apply("mul", self, other)
+        return Expr.apply("mul", self, other)
 
     def __rmul__(self, other: Operand) -> "Expr":
-        return build.apply("mul", other, self)
+        return Expr.apply("mul", other, self)
 
     def __truediv__(self, other: Operand) -> "Expr":
-        return build.apply("div", self, other)
+        return Expr.apply("div", self, other)
 
     def __rtruediv__(self, other: Operand) -> "Expr":
-        return build.apply("div", other, self)
+        return Expr.apply("div", other, self)
 
     def __floordiv__(self, other: Operand) -> "Expr":
-        return build.apply("floordiv", self, other)
+        return Expr.apply("floordiv", self, other)
 
     def __mod__(self, other: Operand) -> "Expr":
-        return build.apply("mod", self, other)
+        return Expr.apply("mod", self, other)
 
     def __neg__(self) -> "Expr":
-        return build.apply("neg", self)
+        return Expr.apply("neg", self)
 
     def __lt__(self, other: Operand) -> "Expr":
-        return build.apply("lt", self, other)
+        return Expr.apply("lt", self, other)
 
     def __le__(self, other: Operand) -> "Expr":
-        return build.apply("le", self, other)
+        return Expr.apply("le", self, other)
 
     def __gt__(self, other: Operand) -> "Expr":
-        return build.apply("lt", other, self)
+        return Expr.apply("lt", other, self)
 
     def __ge__(self, other: Operand) -> "Expr":
-        return build.apply("le", other, self)
+        return Expr.apply("le", other, self)
 
     def __and__(self, other: Operand) -> "Expr":
-        return build.apply("and", self, other)
+        return Expr.apply("and", self, other)
 
     def __or__(self, other: Operand) -> "Expr":
-        return build.apply("or", self, other)
+        return Expr.apply("or", self, other)
 
     def __invert__(self) -> "Expr":
-        return build.apply("not", self)
+        return Expr.apply("not", self)
 
 
 class Const(Expr):
@@ -276,6 +275,3 @@ Serial = TypeVar("Serial", bound=Expr | Tensor)
 def ordered(members: Iterable[Serial]) -> list[Serial]:
     """A set's members, oldest first, so that no decision depends on addresses."""
     return sorted(members, key=lambda member: member.serial)
-
-
-from gradpipe.ir import build  # noqa: E402 (the overloads above are its shorthand)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Affine, Apply, Expr, Load, Node, Require, Select, Tensor, Var, union
-from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, guarded, walk
+from gradpipe.ir.expr import Affine, Apply, Expr, Load, Node, Require, Select, Tensor, Var, ordered, union
+from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, guarded, walk, writes
 
 Index = tuple[Expr, ...]
 Rewrite = Callable[[Expr], Expr]
@@ -215,3 +215,14 @@ def sliced(block: Block, wanted: Collection[Tensor], keep_checks: bool = True) -
         size = len(needed)
         result = [kept for statement in reversed(block) for kept in keep(statement)]
     return tuple(reversed(result))
+
+
+def rehoused(statement: Statement, body: Iterable[Statement], outer: Iterable[Tensor] = ()) -> Block:
+    """The statement around a new body. Tensors that only the new body writes become a loop's locals, unless `outer`."""
+    body = tuple(body)
+    if body == statement.children():
+        return (statement,)
+    if isinstance(statement, For | Loop):
+        added = ordered(writes(body) - statement.writes - {*statement.locals, *outer})
+        statement = replace(statement, locals=(*statement.locals, *added))
+    return with_body(statement, body)

@@ -54,11 +54,6 @@ class Statement:
         free = union(part.free for part in self.expressions()) | union(c.free for c in self.children())
         return free - {self.var} if isinstance(self, For | Loop) else free
 
-    def __repr__(self) -> str:
-        from gradpipe.ir.printer import show_block
-
-        return show_block((self,))
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Store(Statement):
@@ -236,3 +231,7 @@ def guarded(condition: Expr, *body: Statement) -> Block:
     if build.is_const(condition, True):
         return body
     return (If(condition, body),) if body and not build.is_const(condition, False) else ()
+
+
+def has_check(statement: Statement) -> bool:
+    return any(isinstance(part, Check) for part in walk([statement]))

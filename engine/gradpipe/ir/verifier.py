@@ -3,8 +3,22 @@
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Require, Select, Tensor, Var, nodes
 from gradpipe.ir.operators import OPERATORS
+from gradpipe.ir.printer import show_block, show_expr
 from gradpipe.ir.rewrite import locals_in
-from gradpipe.ir.statements import GUESSING, THREADS, Block, Check, For, If, Loop, Program, Store, walk, writes
+from gradpipe.ir.statements import (
+    GUESSING,
+    THREADS,
+    Block,
+    Check,
+    For,
+    If,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    walk,
+    writes,
+)
 
 
 class MalformedError(AssertionError):
@@ -13,7 +27,15 @@ class MalformedError(AssertionError):
 
 def expect(holds: object, rule: str, culprit: object) -> None:
     if not holds:
-        raise MalformedError(f"{rule}: {culprit!r}")
+        raise MalformedError(f"{rule}: {described(culprit)}")
+
+
+def described(culprit: object) -> str:
+    if isinstance(culprit, Statement):
+        return show_block([culprit])
+    if isinstance(culprit, tuple | set | frozenset):
+        return ", ".join(map(described, culprit))
+    return show_expr(culprit) if isinstance(culprit, Expr) else repr(culprit)
 
 
 def verify(program: Program) -> None:

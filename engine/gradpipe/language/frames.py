@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.dtypes import BOOL
 from gradpipe.ir.expr import Expr, Tensor, Var
-from gradpipe.ir.facts import Facts
 from gradpipe.ir.statements import Check, For, Statement, guarded
 from gradpipe.language.reductions import Range
 

@@ -13,9 +13,9 @@ from functools import cached_property
 from math import inf
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, Number, identity
 from gradpipe.ir.expr import Const, Expr, Require, Select, Tensor, Var, nodes, ordered
-from gradpipe.ir.facts import Facts
 from gradpipe.ir.rewrite import Rewrite, rebuild, replacing
 from gradpipe.ir.statements import Carry, If, Loop, Store, fill
 from gradpipe.language.frames import Frame

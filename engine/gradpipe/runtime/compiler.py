@@ -12,12 +12,12 @@ from gradpipe.ir.statements import Program
 from gradpipe.language.identity import pipeline_id
 from gradpipe.language.lower import lower
 from gradpipe.language.models import Pipeline
+from gradpipe.passes.order import plain
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime import nonfinite
 from gradpipe.runtime.cache import ArtifactCache, artifact_key
 from gradpipe.runtime.targets import Runner, TargetName, cpu, target_named
 from gradpipe.runtime.variants import Variant, derive
-from gradpipe.schedule.passes import plain
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 STACK_BYTES, STACK_FRAMES = 512 * 2**20, 500_000

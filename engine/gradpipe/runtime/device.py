@@ -17,10 +17,10 @@ from gradpipe.cuda.run import DeviceRunner
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.expr import Fault
 from gradpipe.ir.statements import Program
+from gradpipe.passes.machine import Machine
+from gradpipe.passes.order import streamline
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime import binding, buffers
-from gradpipe.schedule.machine import Machine
-from gradpipe.schedule.passes import streamline
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.printer import show, show_block
 from gradpipe.ir.statements import Block, For, Statement, stores, walk
+from gradpipe.passes.order import readable
 from gradpipe.results import Explanation, KernelReport
 from gradpipe.runtime.compiler import Compiler
 from gradpipe.runtime.variants import Variant
-from gradpipe.schedule.passes import readable
 
 Origin = tuple[str, bool]  # a stage, or its derivative
 

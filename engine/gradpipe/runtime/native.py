@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from gradpipe.cpu.frame import MAX_DETAILS, OUT_OF_MEMORY, Layout, Word
 from gradpipe.cpu.host import host
 from gradpipe.cpu.objects import Executable, compile_program
+from gradpipe.cpu.schedule.kernels import make_kernels
 from gradpipe.cpu.threads import POOL
 from gradpipe.errors import Error
 from gradpipe.ir.expr import Fault
 from gradpipe.ir.statements import WRONG_GUESS, Program
+from gradpipe.passes.machine import Machine
+from gradpipe.passes.order import STREAMLINE, run
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime import binding, buffers
-from gradpipe.schedule.machine import Machine
-from gradpipe.schedule.passes import optimise
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 CALLS_AFTER_A_WRONG_GUESS = 32  # so that inputs which always mislead cost 3% more, and not double
@@ -38,7 +39,7 @@ class CpuTarget:
         self.identity = f"{described} llvmlite {llvmlite.__version__}"
 
     def schedule(self, program: Program, setting: Setting) -> Program:
-        return optimise(program, setting)
+        return run((*STREAMLINE, make_kernels), program, setting)
 
     def build(self, program: Program, careful: bool) -> bytes:
         built = compile_program(program, self.processor, careful)

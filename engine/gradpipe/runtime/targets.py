@@ -10,9 +10,9 @@ from numba import config
 
 from gradpipe.errors import Error
 from gradpipe.ir.statements import Program
+from gradpipe.passes.machine import Machine
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime.native import CpuTarget
-from gradpipe.schedule.machine import Machine
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 TargetName = Literal["cpu", "cuda"]

@@ -9,8 +9,8 @@ from gradpipe.errors import pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.model import Model
 from gradpipe.ir.statements import Program
-from gradpipe.schedule.passes import prepare
-from gradpipe.schedule.setting import Setting
+from gradpipe.passes.order import prepare
+from gradpipe.passes.setting import Setting
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Cutting a program into kernels, and giving each its threads, blocks of rows, loop order and vectors."""

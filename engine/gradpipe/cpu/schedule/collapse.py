@@ -1,0 +1,71 @@
+"""Two loops that walk neighbouring axes together are one longer loop, which fills vectors better."""
+
+from dataclasses import replace
+
+from gradpipe.cpu.schedule.costs import Surroundings
+from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import accesses
+from gradpipe.ir.analysis.nests import Nest, is_guarded
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.rewrite import Index, locals_in, replacing, substitute
+from gradpipe.ir.statements import For, Store, has_check, loads, reads, stores, walk, writes
+
+LONG_ENOUGH = 8  # vectors: beyond this, a loop's ends cost too little to matter
+
+
+def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
+    """for i in range(N): for c in range(3): y[i, c] = x[i, c]  ->  for u in range(3 * N): y[0, u] = x[0, u]
+
+    The new subscript runs past its axis, to the right address in a row-major array.
+    """
+    while len(box.loops) > 1:
+        *rest, outer, inner = box.loops
+        trips = around.setting.ranges(box.loops, around.trips)
+        if trips[inner.var] >= LONG_ENOUGH * around.setting.machine.vector_bytes // 4 or not walk_together(box):
+            break
+        length = build.trip_count(outer.start, outer.stop) * build.maximum(inner.stop, 0)
+        flat = build.loop_var(inner.var.name, 0, length)
+        joined = {
+            (load.tensor, axis)
+            for load in loads(box.body)
+            for axis, part in enumerate(load.args)
+            if part.free & {outer.var, inner.var}
+        }
+        around = replace(around, joined=around.joined | joined)
+        body = substitute(box.body, {outer.var: outer.start, inner.var: flat})
+        box = Nest((*rest, replace(inner, var=flat, stop=length)), body)
+        around = replace(around, trips={**around.trips, flat: trips[outer.var] * trips[inner.var]})
+    return box, around
+
+
+def walk_together(box: Nest) -> bool:
+    outer, inner = box.loops[-2:]
+    pair = {outer.var, inner.var}
+    if not build.is_const(inner.start, 0) or not box.is_box or any(map(is_guarded, box.loops[1:])):
+        return False
+    written = stores(box.body)
+    if any(local.shape for local in (*inner.locals, *locals_in(box.body))) or any(map(has_check, box.body)):
+        return False
+    if any(store.index and store not in box.body for store in written):
+        return False  # narrow sums test the subscripts of such a store against their axes
+    # Once subscripts run past their axes, two that differ may yet name one element.
+    uses = accesses(box.body)
+    if any(len({use.index for use in uses[t]}) > 1 for t in reads(box.body) & writes(box.body)):
+        return False
+    reading = [load for load in loads(box.body) if load.free & pair]
+    elements = [(load.tensor, load.args) for load in reading] + [(store.tensor, store.index) for store in written]
+    if not all(is_flat_walk(tensor, index, outer, inner) for tensor, index in elements):
+        return False
+    others = [part for s in walk(box.body) for part in ([s.value] if isinstance(s, Store) else s.expressions())]
+    elsewhere = replacing({load: build.load(Tensor("hole", load.dtype)) for load in reading})
+    return all(elsewhere(part).free.isdisjoint(pair) for part in others)
+
+
+def is_flat_walk(tensor: Tensor, index: Index, outer: For, inner: For) -> bool:
+    """It has the variables on two neighbouring axes, the second of which the inner loop covers; or not at all."""
+    axes = [axis for axis, part in enumerate(index) if outer.var in part.free or inner.var in part.free]
+    if len(axes) != 2:
+        return not axes
+    first, second = axes
+    is_shifted = (index[first] - outer.var).free.isdisjoint((outer.var, inner.var))
+    return second == first + 1 and is_shifted and index[second] is inner.var and tensor.shape[second] is inner.stop

@@ -1,0 +1,85 @@
+"""A large contraction runs in chunks, on packed copies of its operands, as a BLAS would run it.
+
+Rows that lie a power of two apart fall into few cache sets, so without packing they evict each other.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from gradpipe.cpu.schedule.chunks import chunked
+from gradpipe.cpu.schedule.costs import Costs
+from gradpipe.ir import build
+from gradpipe.ir.analysis.nests import wrap
+from gradpipe.ir.dtypes import BYTES
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, nodes
+from gradpipe.ir.rewrite import replacing, substitute
+from gradpipe.ir.statements import Block, For, Store
+
+DEPTH_BYTES = 1024  # of the sum that one chunk takes, in each lane
+PADDING = 16  # elements after each row of a packed operand, so that rows fall into different sets
+PANEL_USES, PACKED_USES = 4, 256  # the tiles that must share a panel, and the columns that must share the other
+FIRST_CACHE_BYTES = 32 * 1024
+
+Tiler = Callable[[list[For], Block], Block]
+
+
+@dataclass(frozen=True)
+class Product:
+    """`for columns: for rows: for depth: store`, whose factors are `by_column` and `by_row`."""
+
+    columns: For
+    rows: For
+    depth: For
+    store: Store
+    by_column: Expr
+    by_row: Expr
+
+    @staticmethod
+    def of(loops: list[For], body: Block, copies: int, costs: Costs) -> "Product | None":
+        """If the nest has that form, and is large enough to gain."""
+        match loops, body:
+            case [columns, rows, depth], [Store(value=Apply(_, factors)) as store]:
+                by_column, by_row = factors if columns.var in factors[0].free else factors[::-1]
+            case _:
+                return None
+        is_box = all((loop.start.free | loop.stop.free).isdisjoint(o.var for o in loops) for loop in loops)
+        is_plain = rows.var not in by_column.free and columns.var not in by_row.free and not store.value.may_fault
+        size = costs.trips[columns.var] * costs.trips[depth.var] * BYTES[by_column.dtype]
+        gains = size > FIRST_CACHE_BYTES and costs.trips[rows.var] >= PANEL_USES * copies
+        return Product(columns, rows, depth, store, by_column, by_row) if is_box and is_plain and gains else None
+
+    def block(self, copies: int, costs: Costs, tile: Tiler) -> Block:
+        """for depth chunk: for row chunk: pack the rows; for columns: pack a panel; tiles"""
+        dtype, cache = self.by_row.dtype, costs.setting.machine.cache_bytes
+        deep = DEPTH_BYTES // BYTES[dtype]
+        tall = max(cache // 4 // DEPTH_BYTES // (copies * PADDING), 1) * copies * PADDING
+        depth_chunks, depth = chunked(self.depth, deep)
+        row_chunks, rows = chunked(self.rows, tall)
+        moved = {self.depth.var: depth.at, self.rows.var: rows.at}
+        by_column, by_row = map(replacing(moved), (self.by_column, self.by_row))
+        k = depth.loop.var
+
+        panel = self.buffer("panel", deep)
+        filling = wrap([depth.loop], [Store(panel, (k,), by_column)])
+        packing: Block = ()
+        packed: tuple[Tensor, ...] = ()
+        if costs.trips[self.columns.var] >= PACKED_USES:
+            is_by_depth = any(isinstance(n, Load) and n.args and k in n.args[-1].free for n in nodes(by_row))
+            outer, inner = (rows, depth) if is_by_depth else (depth, rows)
+            packed, index = (self.buffer("packed", outer.size, inner.size + PADDING),), (outer.loop.var, inner.loop.var)
+            lanes = replace(inner.loop, lanes=costs.lanes, vectors=int(not costs.setting.machine.cheap_masks))
+            packing, by_row = wrap([outer.loop, lanes], [Store(packed[0], index, by_row)]), packed[0][index]
+
+        (store,) = substitute([self.store], moved)
+        assert isinstance(store, Store) and isinstance(store.value, Apply)
+        tiles = tile([rows.loop, depth.loop], (replace(store, value=build.apply(store.value.op, by_row, panel[k])),))
+        columns = replace(self.columns, body=filling + tiles, locals=(panel,))
+        # With no columns the factors were never evaluated, and their loads may be out of bounds.
+        row_chunks = replace(row_chunks, stop=build.select(columns.start < columns.stop, row_chunks.stop, 0))
+        return wrap([depth_chunks, replace(row_chunks, locals=packed)], (*packing, columns))
+
+    def buffer(self, role: str, *shape: int) -> Tensor:
+        target = self.store.tensor
+        return replace(
+            target, name=f"{target.name}_{role}", dtype=self.by_row.dtype, shape=tuple(map(build.const, shape))
+        )

@@ -1,0 +1,93 @@
+"""Planning each nest of a block."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from gradpipe.cpu.schedule.collapse import collapsed
+from gradpipe.cpu.schedule.costs import Surroundings
+from gradpipe.cpu.schedule.planner import Planner
+from gradpipe.cpu.schedule.starts import fills, started
+from gradpipe.cpu.schedule.tiles import rebuilt
+from gradpipe.ir import build
+from gradpipe.ir.analysis.evaluation import cost
+from gradpipe.ir.analysis.nests import Nest, is_flat, wrap
+from gradpipe.ir.expr import Tensor, Var
+from gradpipe.ir.rewrite import rehoused, relocate
+from gradpipe.ir.statements import Block, For, Loop, Statement, guarded
+from gradpipe.passes.memory.layouts import moved, with_axis_last
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`copies` maps each tensor that must be transposed first, and the axis that goes last, to its copy.
+
+    `granules` says in what multiples each loop runs best.
+    """
+
+    block: Block
+    cost: float
+    copies: Mapping[tuple[Tensor, int], Tensor] = field(default_factory=dict)
+    granules: Mapping[Var, int] = field(default_factory=dict)
+
+
+def plan_block(block: Block, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    parts = [plan_statement(statement, around, copies) for statement in block]
+    for fill in fills(block) if around.setting.allows("drop_fills") else ():
+        if fused := started(parts[fill.user].block, fill):
+            parts[fill.position], parts[fill.user] = Planned((), 0), replace(parts[fill.user], block=fused)
+    return Planned(
+        tuple(statement for part in parts for statement in part.block),
+        sum(part.cost for part in parts),
+        {key: copy for part in parts for key, copy in part.copies.items()},
+        {var: max(p.granules.get(var, 1) for p in parts) for part in parts for var in part.granules},
+    )
+
+
+def plan_statement(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    """As one nest; or, if that costs less, its outermost loop as it stands, around what is best for its body."""
+    if not isinstance(statement, For):
+        return plan_inside(statement, around, copies)
+    box = Nest.of(statement)
+    if around.setting.allows("collapse_loops"):
+        box, around = collapsed(box, around)
+    planner = Planner(box, around)
+    plan, price = planner.best()
+    if short := next((loop for loop in box.loops if planner.deserves_version(loop, plan, price)), None):
+        return in_two_versions(box, short, around, copies)
+    if planner.sequential or not is_flat(box.body):
+        inside = plan_inside(statement, around, copies)
+        if inside.cost < price or plan.vector is None:
+            return inside
+
+    def vectorise(nest: For, length: float) -> Block:
+        return plan_statement(nest, Surroundings(around.setting, {nest.var: length}), {}).block
+
+    used = {key: copies.setdefault(key, with_axis_last(*key)) for key in planner.costs.transposed(plan).items()}
+    body = relocate(box.body, {tensor: moved(copy, axis) for (tensor, axis), copy in used.items()})
+    block, granules = rebuilt(planner, plan, body, vectorise)
+    return Planned(block, price, used, granules)
+
+
+def in_two_versions(box: Nest, short: For, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    """One for the length that a short loop is expected to have, and a small one for any other."""
+    size = build.const(int(around.setting.typical(short.stop)))
+    literal = [replace(loop, stop=size) if loop.stop is short.stop else loop for loop in box.loops]
+    expected = plan_block(wrap(literal, box.body), around, copies)
+    once = replace(around.setting, without=around.setting.without | {"expect_sizes"})
+    frugal = replace(around, setting=once, code_price=expected.cost, movable=frozenset())
+    other = plan_block(box.block(), frugal, copies)
+    is_expected = build.equal(short.stop, size)
+    return replace(expected, block=guarded(is_expected, *expected.block) + guarded(~is_expected, *other.block))
+
+
+def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+    own = cost(*statement.expressions()) + 1
+    if not statement.children():
+        return Planned((statement,), own)
+    repeats = 1.0
+    if isinstance(statement, For | Loop):
+        trips = around.setting.ranges([statement], around.trips)
+        repeats = trips[statement.var]
+        around = replace(around, trips=trips, share=around.share / repeats, code_price=around.code_price / repeats)
+    inner = plan_block(statement.children(), around, copies)
+    return replace(inner, block=rehoused(statement, inner.block), cost=own + repeats * inner.cost)

@@ -1,0 +1,159 @@
+"""Choosing a nest's loop order, its vector axis and its register tile: the cheapest of the legal plans."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
+
+from gradpipe.cpu.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
+from gradpipe.ir import build
+from gradpipe.ir.analysis.contractions import is_contraction, windows
+from gradpipe.ir.analysis.dependence import role
+from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips
+from gradpipe.ir.expr import Var, union
+from gradpipe.ir.statements import For, stores
+
+SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
+LONG_SUM = 128  # long enough to fill a register tile's time by itself
+UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
+TURNED_BODY, LIGHT_BODY, JAMMED_BODY, STALLING_BODY = 6, 16, 160, 320  # the largest bodies for each kind of tile
+MOST_LANES, SLIDING_TAPS = 128, 4
+HOT_NEST = 250  # in prices of code
+WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
+
+
+class Planner:
+    def __init__(self, box: Nest, around: Surroundings) -> None:
+        self.box, self.around, self.setting, self.code_price = box, around, around.setting, around.code_price
+        self.loops = {loop.var: loop for loop in box.loops}
+        self.costs = Costs(box, around)
+        whole = box.block()
+        self.sequential = [var for var in box.vars if role(var, whole) == "sequential"]
+        self.is_flat, self.is_contraction = is_flat(box.body), is_contraction(box)
+        self.addressing = union(part.free for store in stores(box.body) for part in store.index)
+
+    def best(self) -> tuple[Plan, float]:
+        scalar = Plan(self.box.vars, vectors=0)
+        options = [(scalar, self.price(scalar))]
+        for vector in reversed(self.box.vars) if self.setting.allows("vectorise") else ():
+            for inner in self.inner_choices(vector):
+                tiles = [(plan, self.price(plan)) for plan in self.tiles(vector, inner) if self.is_legal(plan)]
+                options += [min(tiles, key=self.with_code_size)] if tiles else []
+        return min(options, key=self.with_code_size)
+
+    def deserves_version(self, loop: For, plan: Plan, price: float) -> bool:
+        """Whether it is an inner loop that is expected to be so short that entering it costs as much as its body."""
+        setting = self.setting
+        is_size = isinstance(loop.stop, Var) and build.is_const(loop.start, 0) and setting.is_estimated(loop.stop)
+        is_inner = loop is self.box.loops[-1] or loop.var is plan.order[-1]
+        is_hot = price > HOT_NEST * self.code_price and self.is_flat and not self.is_contraction
+        is_short = 1 < setting.typical(loop.stop) <= 2 * self.costs.lanes
+        return is_size and is_inner and is_hot and is_short and setting.allows("expect_sizes")
+
+    def price(self, plan: Plan) -> float:
+        return self.costs.total(plan, plan.order[-1] in self.sequential)
+
+    def with_code_size(self, option: tuple[Plan, float]) -> float:
+        plan, price = option
+        doubts = (plan.vector is not None) + (plan.copies > 1 and not self.is_contraction)
+        return price / WORTH_THE_CODE**doubts + self.code_price * (plan.bodies - 1)
+
+    def inner_choices(self, vector: Var) -> list[tuple[Var, ...]]:
+        """What may stand inside the vector loop: nothing, the reductions, short loops, or a recurrence."""
+        others = [var for var in self.box.vars if var is not vector]
+        if vector in self.sequential:
+            return []
+        summed = tuple(var for var in others if var not in self.addressing) if vector in self.addressing else ()
+        if self.is_contraction and self.box.is_box:
+            summed = tuple(sorted(summed, key=self.costs.trips.__getitem__))  # entering a loop costs: longest last
+        short = tuple(var for var in others if (literal_trips(self.loops[var]) or SHORT_LOOP + 1) <= SHORT_LOOP)
+        after = self.box.vars[self.box.vars.index(vector) + 1 :]
+        choices = [(), summed, tuple(var for var in short if var in after), after if self.sequential else ()]
+        return list(dict.fromkeys(choices))
+
+    def tiles(self, vector: Var, inner: tuple[Var, ...]) -> Iterator[Plan]:
+        machine, trips = self.setting.machine, self.costs.trips
+        outer = [var for var in self.box.vars if var is not vector and var not in inner]
+        if self.is_contraction:
+            inner, outer = self.blocked(vector, inner, outer)
+        single = [0, 1] if machine.cheap_masks else [1]
+        widths = [*single, *self.in_flight(vector, inner)]
+        for vectors in widths:
+            yield Plan((*outer, vector, *inner), vector, vectors)
+        if not self.is_flat or self.sequential or self.costs.size > JAMMED_BODY or not self.setting.allows("jam_loops"):
+            return
+        for jammed in reversed([var for var in outer if var in self.addressing]):
+            rest = [var for var in outer if var is not jammed]
+            # What all the tiles of a column read stays in the cache for them. With no such operand, rows stream better.
+            is_shared = any(vector in t.place.variables and jammed not in t.place.variables for t in self.costs.traffic)
+            order = (*rest, vector, jammed, *inner) if inner and is_shared else (*rest, jammed, vector, *inner)
+            if not inner and self.is_turning(vector, jammed):
+                yield Plan(order, vector, single[0], jammed, self.costs.lanes)
+            for copies in range(2, 9) if self.is_contraction else (2, 4):
+                for vectors in widths if self.is_contraction else single:
+                    if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
+                        plan = Plan(order, vector, vectors, jammed, copies)
+                        yield from (plan, *self.with_sliding(plan))
+
+    def in_flight(self, vector: Var, inner: tuple[Var, ...]) -> list[int]:
+        """How many vectors at once might hide the latency of a running sum, an inner loop or a long chain."""
+        costs = self.costs
+        is_deep = (bool(inner) and not all(self.is_unrolled(var, inner) for var in inner)) or not self.is_flat
+        is_summed = any(vector not in union(part.free for part in s.index) for s in stores(self.box.body))
+        is_waiting = costs.size <= JAMMED_BODY if is_deep else is_summed and costs.size <= LIGHT_BODY
+        is_stalling = costs.path >= LONG_PATH and costs.size <= STALLING_BODY
+        most = 8 if self.is_contraction else 4 if is_waiting else 2 if is_stalling else 1
+        counts = [n for n in (2, 4, 8) if n <= most and n * costs.lanes <= min(costs.trips[vector], MOST_LANES)]
+        return counts if self.is_contraction else counts[-1:]
+
+    def is_turning(self, vector: Var, jammed: Var) -> bool:
+        """Whether it is little more than a transpose, which a square tile does in registers."""
+        costs = self.costs
+        turned = (t for t in costs.traffic if not t.store and costs.stride(t, vector) not in (0, 1))
+        is_large = min(costs.trips[vector], costs.trips[jammed]) >= costs.lanes
+        return costs.size <= TURNED_BODY and is_large and any(costs.runs_along(t, jammed) for t in turned)
+
+    def with_sliding(self, plan: Plan) -> Iterator[Plan]:
+        """The plan with each summed variable unrolled that forms a window with the jammed one."""
+        if not self.is_contraction or plan.vectors > 1 or plan.copies < SLIDING_TAPS:
+            return
+        (store,) = stores(self.box.body)
+        for window in windows(store.value, set(self.box.vars)):
+            others = window.free.intersection(self.box.vars) - {plan.jammed}
+            if plan.jammed in window.free and len(others) == 1 and others.isdisjoint((*self.addressing, plan.vector)):
+                (var,) = others
+                is_inside = plan.order.index(var) > plan.order.index(plan.vector)
+                order = (*(other for other in plan.order if other is not var), var) if is_inside else plan.order
+                trips = literal_trips(self.loops[var]) or SHORT_LOOP + 1
+                taps = trips if trips <= SHORT_LOOP else SLIDING_TAPS
+                if taps <= self.costs.trips[var] and 2 * (plan.copies + taps) <= self.setting.machine.registers:
+                    yield replace(plan, order=order, sliding=var, taps=taps)
+
+    def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
+        """The innermost short loops, while the code stays small."""
+        counts = [literal_trips(self.loops[other]) or SHORT_LOOP + 1 for other in inner[inner.index(var) :]]
+        is_small = prod(counts) * self.costs.size <= UNROLLED_SIZE and prod(counts) <= 2 * SHORT_LOOP
+        return self.is_flat and max(counts) <= SHORT_LOOP and is_small and not self.is_contraction
+
+    def blocked(self, vector: Var, inner: tuple[Var, ...], outer: list[Var]) -> tuple[tuple[Var, ...], list[Var]]:
+        """Move sums outwards until what a tile reads stays in the cache for the next tile."""
+        line = self.setting.machine.vector_bytes
+
+        def footprint(loops: Sequence[Var]) -> float:
+            reads = (traffic for traffic in self.costs.traffic if not traffic.store)
+            return sum(line * prod(self.costs.trips[var] for var in loops if var in t.place.variables) for t in reads)
+
+        count = len(inner) - 1 if inner and self.costs.trips[inner[-1]] >= LONG_SUM else 0
+        while count < len(inner) - 1 and footprint(inner[count:]) > self.setting.machine.cache_bytes / 8:
+            count += 1
+        return inner[count:], [*inner[:count], *outer]
+
+    def is_legal(self, plan: Plan) -> bool:
+        position = {var: depth for depth, var in enumerate(plan.order)}
+        for loop in self.box.loops:
+            for var in (loop.start.free | loop.stop.free).intersection(position):
+                if position[var] > position[loop.var] or var is plan.vector or var in plan.jams:
+                    return False
+        passed = self.box.must_run(plan.order)  # the nest is then skipped if one of these is empty
+        if any(is_guarded(loop) or (loop.start.free | loop.stop.free) & position.keys() for loop in passed):
+            return False
+        return sorted(self.sequential, key=position.__getitem__) == self.sequential

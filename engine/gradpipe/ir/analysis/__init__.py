@@ -1,0 +1,1 @@
+"""Questions about programs, each answered once, for every pass and both targets."""

@@ -1,0 +1,54 @@
+"""Nests that write each element of a tensor once, seen as a formula for an element."""
+
+from dataclasses import dataclass
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis.evaluation import certain
+from gradpipe.ir.analysis.nests import Nest
+from gradpipe.ir.expr import Expr, Tensor, Var
+from gradpipe.ir.rewrite import Index, replacing
+from gradpipe.ir.statements import Block, If, Statement, Store, nest
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """`tensor[index] = value`, or `+=`, for every index."""
+
+    tensor: Tensor
+    index: tuple[Var, ...]
+    value: Expr
+    combine: str | None
+
+    @staticmethod
+    def of(statement: Statement) -> "Pointwise | None":
+        box = Nest.of(statement)
+        conditions, body = [], box.body
+        while len(body) == 1 and isinstance(body[0], If):
+            conditions.append(body[0].condition)
+            body = body[0].body
+        if len(body) != 1 or not isinstance(store := body[0], Store) or store.tensor in statement.reads:
+            return None
+        ranges = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
+        index = tuple(part for part in store.index if isinstance(part, Var))
+        if (
+            not len(box.loops) == len(store.index) == len(set(index))
+            or tuple(map(ranges.get, index)) != store.tensor.shape
+        ):
+            return None
+        if store.combine not in (("add",) if conditions else (None, "add")):
+            return None
+        value = build.cast(store.value, store.tensor.dtype)
+        for condition in reversed(conditions):
+            value = build.select(condition, value, 0)
+        return Pointwise(store.tensor, index, value, store.combine)
+
+    def at(self, index: Index) -> Expr:
+        """The element. A subscript that the value doesn't need is still checked."""
+        value = replacing(dict(zip(self.index, index, strict=True)))(self.value)
+        for part in index:
+            if part.may_fault and part not in certain(value):
+                value = build.after(part, value)
+        return value
+
+    def block(self) -> Block:
+        return nest(self.index, self.tensor.shape, Store(self.tensor, self.index, self.value, self.combine))

@@ -1,0 +1,66 @@
+"""Applying a transformation to every block of a program, with what it may do there."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from gradpipe.ir.expr import Expr, Tensor, Var, union
+from gradpipe.ir.rewrite import rehoused
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk, writes
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`declared` tensors live in this block, and the `private` ones matter nowhere else, not even to a shape.
+
+    `loops` are those around the block.
+    """
+
+    declared: frozenset[Tensor]
+    private: frozenset[Tensor]
+    loops: tuple[For | Loop, ...] = ()
+
+    @property
+    def is_in_nest(self) -> bool:
+        return bool(self.loops) and isinstance(self.loops[-1], For)
+
+    def can_shape(self, extent: Expr, inner: Iterable[Var] = ()) -> bool:
+        """Whether a new tensor may have this extent."""
+        variables = {*inner, *(loop.var for loop in self.loops)}
+        changing = {tensor for loop in self.loops for tensor in (*loop.locals, *loop.writes)}
+        is_plain = not extent.may_fault and not any(tensor.shape or tensor in changing for tensor in extent.tensors)
+        return is_plain and extent.free.isdisjoint(variables)
+
+
+Transform = Callable[[Block, Scope], Iterable[Statement]]
+
+
+def pinned(block: Block) -> frozenset[Tensor]:
+    """The tensors that a loop's control or a shape refers to, and that must therefore stay as they are."""
+    found: set[Tensor] = set()
+    for statement in walk(block):
+        found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
+        if isinstance(statement, Loop):
+            found.update(tensor for carry in statement.carries for tensor in (carry.state, carry.next))
+            found.update(statement.condition.tensors if statement.condition is not None else ())
+            found.update([statement.count] if statement.count else ())
+    return frozenset(found)
+
+
+def each_block(program: Program, transform: Transform) -> Program:
+    """Inner blocks first."""
+    fixed = pinned(program.body) | set(program.results)
+    fixed |= union(extent.tensors for parameter in program.parameters for extent in parameter.tensor.shape)
+
+    def visit(block: Block, declared: frozenset[Tensor], loops: tuple[For | Loop, ...]) -> Block:
+        rebuilt: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, For | Loop):
+                rebuilt += rehoused(statement, visit(statement.body, frozenset(statement.locals), (*loops, statement)))
+            elif isinstance(statement, If):
+                rebuilt += rehoused(statement, visit(statement.body, frozenset(), loops))
+            else:
+                rebuilt.append(statement)
+        declared |= writes(rebuilt) - writes(block) - fixed
+        return tuple(transform(tuple(rebuilt), Scope(declared, declared - fixed, loops)))
+
+    return replace(program, body=visit(program.body, writes(program.body), ()))

@@ -1,0 +1,1 @@
+"""Rewrites that make a program fast on every target. `order` lists them."""

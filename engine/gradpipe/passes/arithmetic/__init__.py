@@ -1,0 +1,1 @@
+"""Regrouping sums and products, for speed or for accuracy."""

@@ -1,0 +1,1 @@
+"""Proving subscripts in bounds, or checking them once."""

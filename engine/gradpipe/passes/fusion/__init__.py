@@ -1,0 +1,1 @@
+"""Joining statements that run over the same iterations."""

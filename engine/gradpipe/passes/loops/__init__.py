@@ -1,0 +1,1 @@
+"""Changing the loops around statements: splitting, unrolling, inverting and interchanging them."""

@@ -1,0 +1,74 @@
+"""Loop fission: every store gets a nest of its own, so that later passes can fuse them as they see fit.
+
+A reduction's result becomes a tensor on the way. Before differentiation, that is what saves it for the adjoint.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import role
+from gradpipe.ir.analysis.nests import is_read_from_data
+from gradpipe.ir.analysis.scopes import Scope, each_block, pinned
+from gradpipe.ir.expr import Tensor, union
+from gradpipe.ir.rewrite import at_row, locals_in, relocate, with_body
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
+from gradpipe.passes.setting import Setting
+
+
+def distribute(program: Program, setting: Setting) -> Program:
+    """
+    for i:                                  for i: t[i] = 0
+        t = 0                        ->     for i: for j: t[i] += a[i, j]
+        for j: t += a[i, j]                 for i: y[i] = exp(t[i])
+        y[i] = exp(t)
+    """
+
+    def transform(block: Block, scope: Scope) -> Block:
+        return tuple(part for statement in block for part in split(statement, scope))
+
+    return each_block(program, transform)
+
+
+def split(statement: Statement, scope: Scope) -> Block:
+    if len(statement.children()) < 2:
+        return (statement,)
+    if isinstance(statement, If) and scope.is_in_nest and statement.condition.tensors.isdisjoint(statement.writes):
+        return tuple(If(statement.condition, (child,)) for child in statement.body)
+    if not isinstance(statement, For) or is_read_from_data(statement):
+        return (statement,)  # a sparse structure is walked once
+    if role(statement.var, statement.body, statement.locals) == "sequential":
+        return (statement,)
+    stepped = union(loop.reads | loop.writes for loop in walk(statement.body) if isinstance(loop, Loop))
+    fixed, changing = pinned(statement.body) | stepped, set(locals_in([statement]))
+    can_grow = build.is_const(statement.start, 0) and scope.can_shape(statement.stop)
+
+    def partners(local: Tensor) -> frozenset[Tensor]:
+        """A search's tensors are overwritten together. The adjoint could not repeat it if only some were kept."""
+        searches = (child for child in statement.body if local in child.writes and child.reads & child.writes)
+        return union(search.writes for search in searches).intersection(statement.locals) | {local}
+
+    @cache
+    def grows(local: Tensor) -> bool:
+        is_regular = all(extent.tensors.isdisjoint(changing) for tensor in partners(local) for extent in tensor.shape)
+        return can_grow and is_regular and fixed.isdisjoint(partners(local))
+
+    # Statements stay together from the first to the last use of a local that can't gain an axis.
+    last = {tensor: position for position, s in enumerate(statement.body) for tensor in s.reads | s.writes}
+    runs: list[list[Statement]] = []
+    until = -1
+    for position, child in enumerate(statement.body):
+        if position > until:
+            runs.append([])
+        runs[-1].append(child)
+        kept = (local for local in (child.reads | child.writes).intersection(statement.locals) if not grows(local))
+        until = max([until, *(last[local] for local in kept)])
+
+    def users(local: Tensor) -> int:
+        return sum(any(local in child.reads or local in child.writes for child in run) for run in runs)
+
+    crossing = union(partners(local) for local in statement.locals if users(local) > 1)
+    shared = (local for local in statement.locals if local in crossing)
+    places = {local: at_row(replace(local, shape=(statement.stop, *local.shape)), statement.var) for local in shared}
+    shell = replace(statement, locals=tuple(local for local in statement.locals if local not in places))
+    return tuple(part for run in runs for part in with_body(shell, relocate(run, places)))

@@ -1,0 +1,41 @@
+"""A loop whose steps treat each element apart runs element by element, with its state and its tape in registers."""
+
+from dataclasses import replace
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.dtypes import INT
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.rewrite import rename
+from gradpipe.ir.statements import WRONG_GUESS, Block, Loop, Notice, Program, Store, fill, writes
+from gradpipe.passes.loops.elementwise import Elementwise
+from gradpipe.passes.loops.step_counts import StepCounter, tally_of
+from gradpipe.passes.setting import Setting
+
+
+def sink_loops(program: Program, setting: Setting) -> Program:
+    """loop t: for i: next[i] = f(s[i])  ->  for i: loop t: next = f(s)"""
+    missed = Tensor("wrong_guess", INT) if setting.machine.reruns and setting.allows("guess_steps") else None
+
+    def sunk(loop: Loop, scope: Scope) -> tuple[Elementwise, Block] | None:
+        tally = tally_of(loop)
+        if (loop.condition is not None and not tally) or not (apart := Elementwise.of(loop, tally, scope)):
+            return None
+        if tally:
+            # Of the many solves inside a loop, one would nearly always be guessed wrong.
+            return apart, StepCounter(apart, tally).block(None if scope.loops else missed)
+        count = (Store(loop.count, (), build.maximum(loop.stop, 0)),) if loop.count else ()
+        return apart, count + apart.for_each(apart.shape, [(replace(loop, count=None), apart.step)], keep=True)
+
+    def transform(block: Block, scope: Scope) -> Block:
+        result: Block = ()
+        for statement in block:
+            found = sunk(statement, scope) if isinstance(statement, Loop) and not scope.is_in_nest else None
+            result = (*rename(result, found[0].initial), *found[1]) if found else (*result, statement)
+        return result
+
+    program = each_block(program, transform)
+    if not missed or missed not in writes(program.body):
+        return program
+    notices = (*program.notices, Notice(missed, WRONG_GUESS))
+    return replace(program, body=fill(missed, 0) + program.body, notices=notices)

@@ -1,0 +1,50 @@
+"""Short loops become straight code."""
+
+from gradpipe.ir.analysis.evaluation import cost
+from gradpipe.ir.analysis.nests import is_flat, literal_trips
+from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.expr import Affine, Expr, nodes
+from gradpipe.ir.rewrite import clones, rename, substitute, with_fresh_locals
+from gradpipe.ir.statements import Block, For, Program, Statement, stores, walk
+from gradpipe.passes.memory.scalars import forwarded
+from gradpipe.passes.setting import Setting
+
+UNROLLED_TRIPS, UNROLLED_STORES = 4, 16
+WINDOW_TAPS, LIGHT_TAP = 16, 20
+
+
+def iteration(loop: For, value: Expr) -> Block:
+    """A copy of the loop's body for one value. Its locals are new, and are for the caller to declare."""
+    return with_fresh_locals(rename(substitute(loop.body, {loop.var: value}), clones(loop.locals)))
+
+
+def unrolled(loop: For) -> Block:
+    offsets = range(literal_trips(loop) or 0)
+    return tuple(s for k in (reversed(offsets) if loop.reverse else offsets) for s in iteration(loop, loop.start + k))
+
+
+def unroll_reductions(program: Program, setting: Setting) -> Program:
+    """t = 0; for c in range(2): t += x[i, c]; y[i] = t  ->  y[i] = x[i, 0] + x[i, 1]"""
+
+    def if_short(loop: Statement, is_alone: bool) -> Block:
+        if not isinstance(loop, For) or not (trips := literal_trips(loop)) or not is_flat(loop.body):
+            return (loop,)
+        terms = stores(loop.body)
+        most = WINDOW_TAPS if is_alone and is_light_window(loop) else UNROLLED_TRIPS
+        is_short = trips <= most and trips * len(terms) <= UNROLLED_STORES
+        return unrolled(loop) if is_short and not any(term.index for term in terms) else (loop,)
+
+    def transform(block: Block, scope: Scope) -> Block:
+        flat = tuple(
+            result for statement in block for result in if_short(statement, statement.writes <= scope.declared)
+        )
+        return forwarded(flat, scope, before_derivatives=True)
+
+    return each_block(program, transform)
+
+
+def is_light_window(loop: For) -> bool:
+    """Like a filter's taps, `w[t] * x[i + t]`. Unrolled, they fuse with their neighbours as any stencil does."""
+    roots = [part for statement in walk(loop.body) for part in statement.expressions()]
+    slides = any(isinstance(node, Affine) and loop.var in node.args and len(node.free) > 1 for node in nodes(*roots))
+    return slides and cost(*roots) <= LIGHT_TAP

@@ -1,0 +1,1 @@
+"""Choosing what is stored, where, and in which layout."""

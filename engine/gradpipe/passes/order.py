@@ -1,0 +1,102 @@
+"""The passes, in the order in which they run. Any of the `SWITCHES` can be turned off, and no result may change."""
+
+from collections.abc import Callable, Iterable
+
+from gradpipe.ir.statements import Program
+from gradpipe.ir.verifier import verify
+from gradpipe.passes.arithmetic.factors import name_invariants, shorten_recurrences, sum_factors_first
+from gradpipe.passes.arithmetic.reciprocals import use_reciprocals
+from gradpipe.passes.arithmetic.signs import hoist_signs
+from gradpipe.passes.arithmetic.widen import widen_sums
+from gradpipe.passes.checks.hoist import hoist_checks
+from gradpipe.passes.checks.simplify import expand_operators, remove_dead_code, simplify
+from gradpipe.passes.fusion.assemble import assemble
+from gradpipe.passes.fusion.merge import merge_nests, share_conditions
+from gradpipe.passes.fusion.replays import merge_twin_loops
+from gradpipe.passes.loops.distribute import distribute
+from gradpipe.passes.loops.gathers import scatter_to_gather
+from gradpipe.passes.loops.interchange import sink_loops
+from gradpipe.passes.loops.unroll import unroll_reductions
+from gradpipe.passes.memory.aliases import drop_copies
+from gradpipe.passes.memory.inline import inline, inline_picks
+from gradpipe.passes.memory.layouts import lay_out
+from gradpipe.passes.memory.packing import pack_factors
+from gradpipe.passes.memory.padding import pad_boundaries
+from gradpipe.passes.memory.recompute import recompute_pairs
+from gradpipe.passes.memory.scalars import forward_scalars
+from gradpipe.passes.memory.tables import tabulate
+from gradpipe.passes.setting import Setting
+
+Pass = Callable[[Program, Setting], Program]
+
+# Before differentiation. These keep to single assignment, and make the adjoint simpler.
+PREPARE: tuple[Pass, ...] = (
+    remove_dead_code,
+    simplify,
+    hoist_checks,
+    unroll_reductions,
+    simplify,
+    shorten_recurrences,
+    sink_loops,
+    name_invariants,
+    pad_boundaries,
+    distribute,
+    inline_picks,
+)
+
+# After it, for every target: take the program apart into single stores, simplify those, and fuse them again.
+STREAMLINE: tuple[Pass, ...] = (
+    expand_operators,
+    hoist_checks,
+    forward_scalars,
+    distribute,
+    scatter_to_gather,
+    assemble,
+    drop_copies,
+    inline,
+    assemble,
+    drop_copies,
+    simplify,
+    recompute_pairs,
+    sum_factors_first,
+    pack_factors,
+    widen_sums,
+    inline,
+    lay_out,
+    merge_nests,
+    forward_scalars,
+    merge_twin_loops,
+    share_conditions,
+    remove_dead_code,
+    use_reciprocals,
+    hoist_signs,
+    tabulate,
+)
+
+SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"expand_operators"} | {"guess_steps"}
+
+
+def run(passes: Iterable[Pass], program: Program, setting: Setting) -> Program:
+    for step in passes:
+        if setting.allows(step.__name__):
+            program = step(program, setting)
+    verify(program)
+    return program
+
+
+def prepare(program: Program, setting: Setting) -> Program:
+    return run(PREPARE, program, setting)
+
+
+def streamline(program: Program, setting: Setting) -> Program:
+    return run(STREAMLINE, program, setting)
+
+
+def plain(program: Program) -> Program:
+    """With only what a target needs, so that everything runs in the order written."""
+    return expand_operators(program)
+
+
+def readable(program: Program, setting: Setting) -> Program:
+    """Tidied for people, with each stage still a tensor."""
+    return run((expand_operators, forward_scalars, assemble, simplify), program, setting)

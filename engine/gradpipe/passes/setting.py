@@ -1,0 +1,85 @@
+"""What the passes decide from: the machine, and the sizes that the pipeline expects."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import inf, prod
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis.nests import is_read_from_data
+from gradpipe.ir.dtypes import BYTES, INT
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var
+from gradpipe.ir.statements import THREADS, For, Loop
+from gradpipe.passes.machine import Machine
+
+USUAL_SIZE = 256
+USUAL_SEGMENT = 16  # the length of a range that is read from a tensor
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`without` names passes to leave out."""
+
+    machine: Machine
+    estimates: Mapping[str, int]
+    without: frozenset[str] = frozenset()
+
+    def typical(self, node: Expr, values: Mapping[Var, float] = {}) -> float:
+        """An integer's likely value. `values` has those of the loop variables."""
+        match node:
+            case Const(value):
+                return value
+            case Var() if node in values:
+                return values[node]
+            case Var():
+                return self.machine.cores if node is THREADS else self.estimates.get(node.name, USUAL_SIZE)
+            case Load(tensor, ()):
+                return self.estimates.get(tensor.name, USUAL_SIZE)
+            case Affine():
+                return node.offset + sum(
+                    s * self.typical(a, values) for a, s in zip(node.args, node.scales, strict=True)
+                )
+            case Select(Apply("lt", (x, y)), then, otherwise) if x.dtype == INT:
+                return self.typical(then if self.typical(x, values) < self.typical(y, values) else otherwise, values)
+            case Select(_, inner, _) | Require(_, inner) | Apply("cast", (inner,)):
+                return self.typical(inner, values)
+            case Apply("add" | "mul" as op, (x, y)) if node.dtype != INT:
+                return build.evaluate(op, [self.typical(x, values), self.typical(y, values)], node.dtype)
+            case Apply("mul" | "min" | "max" | "floordiv" | "mod" as op, args) if node.dtype == INT:
+                operands = [int(min(max(self.typical(arg, values), -(2**31)), 2**31)) for arg in args]
+                return build.evaluate(op, operands, INT)
+        return USUAL_SEGMENT
+
+    def is_estimated(self, *roots: Expr) -> bool:
+        """Whether the pipeline says what to expect of every size in these."""
+        return size_names(*roots) <= self.estimates.keys()
+
+    def allows(self, name: str) -> bool:
+        return name not in self.without
+
+    def trips(self, loop: For | Loop, values: Mapping[Var, float] = {}) -> float:
+        if is_read_from_data(loop):
+            return USUAL_SEGMENT
+        return max(self.typical(loop.stop - loop.start, values), 1)
+
+    def ranges(self, loops: Iterable[For | Loop], outer: Mapping[Var, float] = {}) -> dict[Var, float]:
+        """How often each of these nested loops runs, unless `outer` says so already."""
+        middles, trips = {var: count / 2 for var, count in outer.items()}, dict(outer)
+        for loop in loops:
+            trips[loop.var] = outer.get(loop.var) or self.trips(loop, middles)
+            middles[loop.var] = self.typical(loop.start, middles) + trips[loop.var] / 2
+        return trips
+
+    def elements(self, shape: Iterable[Expr]) -> float:
+        return prod(max(self.typical(extent), 1) for extent in shape)
+
+    def bytes(self, tensor: Tensor) -> float:
+        return BYTES[tensor.dtype] * self.elements(tensor.shape)
+
+    def most_bytes(self, tensor: Tensor) -> float:
+        """A matrix of whose sizes nothing is known may be as large as any."""
+        unknown = [extent for extent in tensor.shape if any(size.name not in self.estimates for size in extent.free)]
+        return inf if len(unknown) > 1 else self.bytes(tensor)
+
+
+def size_names(*roots: Expr) -> set[str]:
+    return {var.name for root in roots for var in root.free} | {t.name for root in roots for t in root.tensors}

@@ -1,1 +1,0 @@
-"""The scheduler: passes from IR to IR that keep a program's meaning and make it fast. `passes` lists them."""
