@@ -1,16 +1,17 @@
 """Forward mode: beside each store that depends on a seeded input, a store of its tangent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import reduce
 
 from gradpipe.autodiff.rules import RULES, partials
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import own_cost
+from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor
+from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, ordered
 from gradpipe.ir.rewrite import map_statements, replacing
-from gradpipe.ir.statements import Block, Carry, For, Loop, Statement, Store, walk
+from gradpipe.ir.statements import Block, Call, Carry, For, Loop, Statement, Store, walk, writes
 
 WORTH_READING_BACK = 10  # the cost of an operator whose stored result is cheaper to load than to compute
 
@@ -23,7 +24,7 @@ class Tangents:
         self.known: dict[Expr, Expr | None] = {}
 
     def of(self, node: Expr) -> Expr | None:
-        if node.dtype not in FLOATS or self.tensors.keys().isdisjoint(node.tensors):
+        if node.dtype not in FLOATS or not any(tensor in self.tensors for tensor in node.tensors):
             return None
         if node not in self.known:
             self.known[node] = self.derive(node)
@@ -63,26 +64,27 @@ def varied(block: Block, seeds: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]
     """A tangent tensor for each tensor that the seeds reach."""
     tangents = dict(seeds)
 
-    def reach(tensor: Tensor) -> None:
-        tangents.setdefault(tensor, tensor.derivative())
+    def reached(statement: Statement) -> Iterable[Tensor]:
+        match statement:
+            case Store(tensor, _, value) if tensor not in tangents and carries_derivative(statement):
+                return () if Tangents(tangents).of(value) is None else (tensor,)
+            case Call(callee, arguments, results) if CALLEES[callee].tangent and tangents.keys() & arguments:
+                return [result for result in results if result.dtype in FLOATS]
+            case Loop():
+                pairs = [(carry.state, carry.next) for carry in statement.carries]
+                return [tensor for pair in pairs if tangents.keys() & pair for tensor in pair]
+        return ()
 
     size = -1
     while size != len(tangents):
         size = len(tangents)
         for statement in walk(block):
-            if isinstance(statement, Store) and carries_derivative(statement) and statement.tensor not in tangents:
-                if Tangents(tangents).of(statement.value) is not None:
-                    reach(statement.tensor)
-            elif isinstance(statement, Loop):
-                for carry in statement.carries:
-                    if carry.state in tangents or carry.next in tangents:
-                        reach(carry.state)
-                        reach(carry.next)
+            tangents |= {tensor: tensor.derivative() for tensor in reached(statement) if tensor not in tangents}
     return tangents
 
 
 def linearize(block: Block, seeds: Mapping[Tensor, Tensor]) -> tuple[Block, dict[Tensor, Tensor]]:
-    """The block with its tangents, given those of some inputs, and every tensor that has one.
+    """The block with its tangents, given those of some inputs, and the tangent of every tensor that has one.
 
     y[i] = exp(x[i])  ->  y[i] = exp(x[i]); d_y[i] = y[i] * d_x[i]
     """
@@ -90,6 +92,7 @@ def linearize(block: Block, seeds: Mapping[Tensor, Tensor]) -> tuple[Block, dict
     tangents = Tangents(tensors)
     # By the time of the reverse pass, a state no longer holds its first value.
     states = {carry.state for loop in walk(block) if isinstance(loop, Loop) for carry in loop.carries}
+    temporaries: set[Tensor] = set()  # of calls' rules, still to be declared
 
     def extend(statement: Statement) -> Block:
         match statement:
@@ -102,12 +105,27 @@ def linearize(block: Block, seeds: Mapping[Tensor, Tensor]) -> tuple[Block, dict
                 if not combine and tensor not in states and own_cost(value) >= WORTH_READING_BACK:
                     tangent = replacing({value: tensor[index]})(tangent)
                 return statement, Store(tensors[tensor], index, tangent, combine)
+            case Call(callee, _, results) if (rule := CALLEES[callee].tangent) and tensors.keys() & results:
+                derived = rule(statement, tensors)
+                temporaries.update(writes(derived).difference(map(tensors.get, results)))
+                return statement, *derived
             case For() | Loop():
-                added = tuple(tensors[local] for local in statement.locals if local in tensors)
-                statement = replace(statement, locals=statement.locals + added)
+                own = ordered(temporaries & statement.writes) if temporaries else []
+                temporaries.difference_update(own)
+                added = (*(tensors[local] for local in statement.locals if local in tensors), *own)
+                statement = replace(statement, locals=statement.locals + added) if added else statement
         if isinstance(statement, Loop):
             carried = [Carry(tensors[c.state], tensors[c.next]) for c in statement.carries if c.state in tensors]
             statement = replace(statement, carries=(*statement.carries, *carried))
         return (statement,)
 
     return map_statements(block, extend), tensors
+
+
+def linear_tensors(block: Block, tangents: Iterable[Tensor]) -> frozenset[Tensor]:
+    """The tangents of a linearized block, and the temporaries that calls' rules compute from them."""
+    linear = set(tangents)
+    for statement in walk(block):
+        if isinstance(statement, Store | Call) and not linear.isdisjoint(statement.reads):
+            linear |= statement.writes
+    return frozenset(linear)

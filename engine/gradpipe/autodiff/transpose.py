@@ -8,15 +8,18 @@ takes over that tensor, since the tangents themselves are gone.
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
+from gradpipe.autodiff.linearize import linear_tensors
 from gradpipe.autodiff.tape import Changing, Step, is_short, reverse_loop, varying
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import certain, cost
+from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes
+from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes, ordered
 from gradpipe.ir.loops import count_first
-from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals
+from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals, without_writes
 from gradpipe.ir.statements import (
     Block,
+    Call,
     Carry,
     Check,
     For,
@@ -27,13 +30,14 @@ from gradpipe.ir.statements import (
     copy,
     fill,
     guarded,
+    has_call,
     reads,
     stores,
+    walk,
     writes,
 )
 
 CHEAP_TO_REPEAT = 16
-PARALLEL_TAPES = 256  # a loop inside a `For` may have a tape in every lane of every thread
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,7 @@ class Passes:
 
 @dataclass(frozen=True)
 class Transposer:
-    linear: Set[Tensor]
-    tape_bytes: int
+    linear: frozenset[Tensor]
     enclosing: Changing = frozenset()
 
     def block(self, block: Block) -> Passes:
@@ -66,6 +69,9 @@ class Transposer:
             case Store(tensor, index, value):
                 backward, _ = self.spread({value: tensor[index]}, set())
                 return Passes(backward=backward)
+            case Call(callee) if rule := CALLEES[callee].transpose:
+                backward = rule(statement, self.linear)
+                return Passes(backward=backward, added=tuple(ordered(writes(backward) - self.linear)))
             case If(condition, body):
                 inner = self.block(body)
                 return Passes(guarded(condition, *inner.forward), guarded(condition, *inner.backward), inner.added)
@@ -74,14 +80,14 @@ class Transposer:
                 return Passes(self.primal([statement]), backward if self.enclosing else recurrence_first(backward))
             case Loop(condition=None):
                 return self.reverse_counted(statement)
-            case Loop() if self.enclosing and is_short(statement, self.tape_bytes):
+            case Loop() if self.enclosing and needs_no_count(statement, self.linear):
                 count = statement.count or Tensor("steps", INT)
                 inner = self.reverse_counted(replace(statement, count=count))
                 return replace(inner, added=inner.added + (() if statement.count else (count,)))
             case Loop():
                 counting, counted = count_first(statement)
                 inner = self.reverse_counted(counted)
-                added = tuple(writes(counting) - statement.writes)
+                added = tuple(ordered(writes(counting) - statement.writes))
                 return Passes(counting + inner.forward, inner.backward, added + inner.added)
         raise AssertionError(type(statement).__name__)
 
@@ -90,7 +96,7 @@ class Transposer:
             if isinstance(statement, Loop):
                 carries = tuple(carry for carry in statement.carries if carry.state not in self.linear)
                 return (replace(statement, carries=carries),)
-            return () if isinstance(statement, Store) and statement.tensor in self.linear else (statement,)
+            return () if isinstance(statement, Store | Call) and statement.writes <= self.linear else (statement,)
 
         return map_statements(block, drop_tangents)
 
@@ -99,8 +105,7 @@ class Transposer:
 
     def reverse_for(self, loop: For) -> Block:
         """Each iteration computes again the locals that its adjoint reads."""
-        budget = self.tape_bytes if self.enclosing else self.tape_bytes // PARALLEL_TAPES
-        inner = Transposer(self.linear, budget, self.enclosing | {loop.var, *loop.locals}).block(loop.body)
+        inner = Transposer(self.linear, self.enclosing | {loop.var, *loop.locals}).block(loop.body)
         owned = (*loop.locals, *inner.added)
         backward = self.zeroed(loop.locals) + inner.backward
         again = sliced(only_writing(inner.forward, set(owned)), reads(backward))
@@ -123,15 +128,16 @@ class Transposer:
         step = Step(
             replace(
                 loop,
-                body=inner.forward,
+                body=self.primal(loop.body),
                 locals=(*(local for local in loop.locals if local not in self.linear), *inner.added),
                 carries=tuple(carry for carry in loop.carries if carry not in carried),
             ),
+            inner.forward,
             backward,
             (*(local for local in loop.locals if local in self.linear), *earlier.values()),
             tuple(Carry(state, before) for state, before in earlier.items()),
         )
-        return Passes(*reverse_loop(step, self.tape_bytes, self.enclosing))
+        return Passes(*reverse_loop(step, self.enclosing))
 
     def is_linear(self, node: Expr) -> bool:
         return not node.tensors.isdisjoint(self.linear)
@@ -168,6 +174,8 @@ class Transposer:
                 case Apply("mul" | "chain", (left, right)):
                     factor, operand = (right, left) if self.is_linear(left) else (left, right)
                     send(operand, build.apply("chain", factor, cotangent))
+                case Apply("div", (operand, divisor)):
+                    send(operand, cotangent / divisor)
                 case Require(ok, value):
                     checks.append(Check(ok, node.fault, node.details))
                     send(value, cotangent)
@@ -189,23 +197,33 @@ def recurrence_first(backward: Block) -> Block:
     """
     recurrent = reads(backward) & writes(backward)
     others = [store for store in stores(backward) if store.tensor not in recurrent]
-    if not recurrent or locals_in(backward) or any(cost(store.value) > CHEAP_TO_REPEAT for store in others):
+    if (
+        not recurrent
+        or locals_in(backward)
+        or any(map(has_call, backward))
+        or any(cost(store.value) > CHEAP_TO_REPEAT for store in others)
+    ):
         return backward
     return only_writing(backward, recurrent) + only_writing(backward, writes(backward) - recurrent)
 
 
+def needs_no_count(loop: Loop, linear: Set[Tensor]) -> bool:
+    """Whether a loop that stops on its data can have a tape for all the steps up to its cap."""
+    has_inner = any(isinstance(inner, Loop) for inner in walk(loop.body))
+    return not has_inner and is_short(loop, varying(loop) - linear)
+
+
 def only_writing(block: Block, tensors: Set[Tensor]) -> Block:
     """The block without its stores to the tensors around it, other than these."""
-    outer = writes(block) - tensors
-    return map_statements(block, lambda s: () if isinstance(s, Store) and s.tensor in outer else (s,))
+    return without_writes(block, writes(block) - tensors)
 
 
-def transpose(block: Block, linear: Set[Tensor], seed: Block, tape_bytes: int) -> Block:
+def transpose(block: Block, tangents: Iterable[Tensor], seed: Block) -> Block:
     """The forward pass, then the backward one. `seed` adds the cotangents to the outputs' adjoints.
 
     y[i] = x[at[i]] * w[i]; d_y[i] = w[i] * d_x[at[i]]  ->  y[i] = ...; d_x[at[i]] += w[i] * d_y[i]
     """
-    transposer = Transposer(linear, tape_bytes)
+    transposer = Transposer(linear_tensors(block, tangents))
     passes = transposer.block(block)
-    adjoints = sorted(reads(block) | writes(block) | writes(seed), key=lambda tensor: tensor.serial)
+    adjoints = ordered(reads(block) | writes(block) | writes(seed))
     return passes.forward + transposer.zeroed(adjoints) + seed + passes.backward

@@ -7,7 +7,7 @@ from gradpipe.autodiff.linearize import linearize
 from gradpipe.autodiff.transpose import transpose
 from gradpipe.errors import pointer_to
 from gradpipe.ir import build
-from gradpipe.ir.expr import Fault, Tensor, Var
+from gradpipe.ir.expr import Fault, Tensor, Var, ordered
 from gradpipe.ir.rewrite import sliced
 from gradpipe.ir.statements import Block, Check, Parameter, Program, Store, copy, fill, index_over, nest, writes
 
@@ -31,7 +31,7 @@ class Seed:
         return Parameter(replace(self.tensor, name=f"{self.field[:-1]}_{self.name}"), extents), tuple(checks)
 
 
-def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Sequence[Seed], tape_bytes: int) -> Program:
+def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Sequence[Seed]) -> Program:
     """Adds a parameter for each cotangent, and an output for each gradient.
 
     Without cotangents, every element of the first output gets 1.
@@ -50,8 +50,8 @@ def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Sequence[Seed]
         if seed.tensor in tangents:
             seeding += copy(tangents[seed.tensor], parameter.tensor, "add")
     useful = sliced(block, {*program.results, *writes(seeding)})
-    body = transpose(useful, set(tangents.values()), seeding, tape_bytes)
-    body += zeros(adjoint for adjoint in seeds.values() if adjoint not in writes(body))
+    body = transpose(useful, tangents.values(), seeding)
+    body += zeros(ordered(set(seeds.values()) - writes(body)))
     outputs = (*program.outputs, *seeds.values())
     return replace(program, parameters=(*program.parameters, *parameters), body=body, outputs=outputs)
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from gradpipe.ir.expr import Fault
 
 MAX_DETAILS = 40
-OUT_OF_MEMORY = -1  # in place of a fault's number
+OUT_OF_MEMORY, CALL_FAILED = -1, -2  # in place of a fault's number
 
 
 class Word(IntEnum):
@@ -21,7 +22,16 @@ class Word(IntEnum):
     OWNER = 4
     SLOTS = 5  # an array of (address, capacity): the shared slots, and then each thread's own
     GUESSING = 6
-    DETAILS = 7
+    CALL = 7  # int64 call(owner, number, words): makes one of `Layout.calls`, or returns 0
+    DETAILS = 8
+
+
+class HostCall(NamedTuple):
+    """The dtype and rank of each tensor of a `Call`. Its words hold each one's address and extents."""
+
+    callee: str
+    arguments: tuple[tuple[str, int], ...]
+    results: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Layout:
     output_dtypes: tuple[str, ...]
     notices: tuple[str, ...]
     faults: tuple[Fault, ...] = ()
+    calls: tuple[HostCall, ...] = ()
     shared_slots: int = 0
     thread_slots: int = 0
 

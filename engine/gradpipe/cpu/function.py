@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from llvmlite import ir
 
-from gradpipe.cpu.frame import Layout, Word
+from gradpipe.cpu.frame import HostCall, Layout, Word
 from gradpipe.cpu.host import Processor
 from gradpipe.cpu.instructions import I64, POINTER, Builder, lanes_of, listed
 from gradpipe.ir.dtypes import INT, convert
@@ -54,6 +54,7 @@ class Unit:
     carried: frozenset[Tensor]
     final: frozenset[Tensor]  # the outputs that only one statement touches
     faults: dict[Fault, int] = field(default_factory=dict)
+    calls: list[HostCall] = field(default_factory=list)
     shared_slots: int = 0
     thread_slots: int = 0
 

@@ -59,8 +59,8 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
         b.call(main, entry.args)
     b.ret_void()
     storage.define_thread_slots(module, unit.shared_slots, unit.thread_slots)
-    faults = tuple(unit.faults)
-    return module, replace(layout, faults=faults, shared_slots=unit.shared_slots, thread_slots=unit.thread_slots)
+    layout = replace(layout, faults=tuple(unit.faults), calls=tuple(unit.calls))
+    return module, replace(layout, shared_slots=unit.shared_slots, thread_slots=unit.thread_slots)
 
 
 def internal(unit: Unit, role: str, *parameters: ir.Type) -> ir.Function:

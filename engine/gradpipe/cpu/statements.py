@@ -7,6 +7,7 @@ from llvmlite import ir
 
 from gradpipe.cpu import memory, storage, streams
 from gradpipe.cpu.arithmetic import combine
+from gradpipe.cpu.calls import call_host
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
 from gradpipe.cpu.values import at_element, check, due_loads, hoist, multiply_add, value
@@ -14,7 +15,7 @@ from gradpipe.cpu.vector_loops import VectorLoop, lanes_kept_apart
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS, INT, identity
 from gradpipe.ir.expr import Apply, Tensor, ordered
-from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, copy
+from gradpipe.ir.statements import Block, Call, Carry, Check, For, If, Loop, Statement, Store, copy, under_conditions
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Writer:
                 if not is_sized_by(statement, tensor):
                     storage.place(f, tensor)
             # A state trades buffers with its next value, so that one's buffer lives as long.
-            for loop in loops_here(statement):
+            for loop in (s for s in under_conditions([statement]) if isinstance(s, Loop)):
                 for carry in loop.carries:
                     if carry.state in owned:
                         storage.allocate(f, carry.next)
@@ -70,6 +71,8 @@ class Writer:
                 self.accumulate(statement)
             case Check(ok, fault, details):
                 check(f, ok, fault, details)
+            case Call():
+                call_host(f, statement)
             case If(condition, body):
                 holds = value(f, condition)
                 mask = f.narrowed(holds.base) if holds.stride is None else None
@@ -217,10 +220,3 @@ class Writer:
 
 def is_sized_by(statement: Statement, tensor: Tensor) -> bool:
     return isinstance(statement, If) and any(extent.tensors & statement.writes for extent in tensor.shape)
-
-
-def loops_here(statement: Statement) -> list[Loop]:
-    """The statement if it is a `Loop`, or those that it holds under conditions."""
-    if isinstance(statement, If):
-        return [loop for child in statement.body for loop in loops_here(child)]
-    return [statement] if isinstance(statement, Loop) else []

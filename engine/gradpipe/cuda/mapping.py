@@ -15,7 +15,22 @@ from gradpipe.cuda.tiles import as_contraction, tiled
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import INTEGERS, Number, identity
 from gradpipe.ir.expr import Const, Tensor, ordered, union
-from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, reads, stores, walk, writes
+from gradpipe.ir.statements import (
+    Block,
+    Call,
+    Check,
+    For,
+    If,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    has_call,
+    reads,
+    stores,
+    walk,
+    writes,
+)
 from gradpipe.passes.setting import Setting
 
 LONGEST_SERIES = 64  # statements in one single-block kernel, which has a parameter for each tensor
@@ -43,7 +58,8 @@ def host_scalars(program: Program) -> frozenset[Tensor]:
     writers = Counter([store.tensor for store in stores(program.body)] + counts)
     in_nests = union(store.writes for s in walk(program.body) if isinstance(s, For) for store in walk([s]))
     carried = {tensor for loop in loops for carry in loop.carries for tensor in (carry.state, carry.next)}
-    excluded = in_nests | carried | set(program.results)
+    called = {t for call in walk(program.body) if isinstance(call, Call) for t in call.results}
+    excluded = in_nests | carried | called | set(program.results)
 
     def is_eligible(tensor: Tensor) -> bool:
         return tensor.dtype in INTEGERS and not tensor.shape and writers[tensor] <= 1 and tensor not in excluded
@@ -76,6 +92,10 @@ class Mapper:
             if isinstance(statement, Store | Check) and statement.reads | statement.writes <= self.on_host:
                 if not statement.reads.isdisjoint(writes(series)):
                     flush()
+                result.append(statement)
+                continue
+            if isinstance(statement, Call):
+                flush()
                 result.append(statement)
                 continue
             plain = without_carries([statement])
@@ -118,7 +138,7 @@ class Mapper:
     def is_narrow(self, statement: Statement, plain: Statement) -> bool:
         geometry = self.context.geometry
         is_nest = isinstance(statement, For) and isinstance(plain, For) and Accesses(plain).parallel
-        return width(plain) <= (geometry.short if is_nest else geometry.block)
+        return not has_call(statement) and width(plain) <= (geometry.short if is_nest else geometry.block)
 
     def wide(self, statement: Statement, plain: Statement, fresh: list[Tensor]) -> tuple[Block, Block]:
         """Statements for the host, and short ones to follow."""

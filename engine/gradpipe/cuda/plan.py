@@ -16,7 +16,7 @@ from gradpipe.cuda.source import Source
 from gradpipe.ir.dtypes import BYTES, INTEGERS
 from gradpipe.ir.expr import Const, Expr, Fault, Load, Require, Tensor, Var, nodes, ordered, union
 from gradpipe.ir.rewrite import Index
-from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, walk, writes
+from gradpipe.ir.statements import Block, Call, Check, For, If, Loop, Program, Statement, Store, walk, writes
 
 WORD = 8
 OUT_OF_ROOM_NUMBER = 1
@@ -155,6 +155,9 @@ class PlanSource(Source):
         match statement:
             case Launch():
                 self.launch(statement)
+            case Call(callee, arguments, results):
+                lists = (", ".join(map(self.passed_to_host, tensors)) for tensors in (arguments, results))
+                self.line(f"run.call({callee!r}, [{next(lists)}], [{next(lists)}])")
             case Room(var, guess, number):
                 self.known[var] = self.assign(f"run.rooms.setdefault({number}, {self.value(guess)})")
             case Let(var, value):
@@ -172,6 +175,9 @@ class PlanSource(Source):
             case For() | Loop():
                 self.loop(statement)
         self.forget(statement.writes)
+
+    def passed_to_host(self, tensor: Tensor) -> str:
+        return f"({self.located(tensor)}, {tensor.dtype!r}, {tensor in self.on_host})"
 
     def launch(self, launch: Launch) -> None:
         kernel, passed = print_kernel(launch, self.geometry, self.on_host, self.careful, self.faults)

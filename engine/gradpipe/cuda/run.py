@@ -14,8 +14,11 @@ from gradpipe.cuda.device import Launcher
 from gradpipe.cuda.memory import Pool, rounded
 from gradpipe.cuda.plan import OUT_OF_ROOM_NUMBER, WORD, Plan
 from gradpipe.errors import Error
+from gradpipe.ir.calls import compute
 
 POLL_LAUNCHES = 4096  # a long loop looks this often for a fault, after which its kernels do nothing
+
+Passed = tuple[int, list[int], str, bool]  # a tensor's address, extents and dtype, and whether the host holds it
 
 
 class OutOfRoomError(Exception):
@@ -117,6 +120,19 @@ class Run:
             self.unseen_launches += 1
             if self.unseen_launches >= POLL_LAUNCHES:
                 self.synchronise()
+
+    def call(self, callee: str, arguments: list[Passed], results: list[Passed]) -> None:
+        """On the host, with copies. A scalar that the host holds is passed in place of its address."""
+        given = [
+            np.array(address, dtype) if is_held else self.fetch(address, [max(n, 0) for n in shape], dtype)
+            for address, shape, dtype, is_held in arguments
+        ]
+        computed = [np.empty([max(extent, 0) for extent in shape], dtype) for _, shape, dtype, _ in results]
+        compute(callee, given, computed)
+        for (address, *_), array in zip(results, computed, strict=True):
+            if array.size:
+                self.device.upload(address, array)
+        self.unseen_launches += 1  # a scalar result has changed the frame
 
     def synchronise(self) -> None:
         """Wait for the kernels, fetch the frame, and raise their fault if there is one."""

@@ -50,6 +50,7 @@ class Tensor:
     stage: str = ""
     is_derivative: bool = False
     is_pairwise: bool = False  # too large to store, so it is fused with its readers before anything else
+    is_tape: bool = False  # a row for each step of a loop, which another loop reads back
     bounds: Bounds | None = None
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
@@ -58,7 +59,7 @@ class Tensor:
 
     def derivative(self) -> "Tensor":
         """A new tensor for this one's tangent or adjoint."""
-        return Tensor(f"d_{self.name}", self.dtype, self.shape, self.stage, is_derivative=True)
+        return Tensor(f"d_{self.name}", self.dtype, self.shape, self.stage, is_derivative=True, is_tape=self.is_tape)
 
     def __repr__(self) -> str:
         return self.name

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpipe.ir import build
+from gradpipe.ir.calls import compute
 from gradpipe.ir.dtypes import INT, Number, convert
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var
-from gradpipe.ir.statements import GUESSING, THREADS, Block, Check, For, If, Loop, Program, Store
+from gradpipe.ir.statements import GUESSING, THREADS, Block, Call, Check, For, If, Loop, Program, Store
 from gradpipe.ir.verifier import expect
 
 
@@ -91,6 +92,10 @@ class Machine:
                     raise fault.error(int(self.value(detail, known)) for detail in details)
                 case If(condition, body) if self.value(condition, known):
                     self.run(body)
+                case Call(callee, arguments, results):
+                    compute(callee, [self.array(t).data for t in arguments], [self.array(t).data for t in results])
+                    for result in results:
+                        self.array(result).mask = False
                 case For() | Loop():
                     self.iterate(statement)
 

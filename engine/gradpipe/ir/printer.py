@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from gradpipe.ir.dtypes import BOOL, FLOAT32
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var, nodes
-from gradpipe.ir.statements import Check, For, If, Loop, Program, Statement, Store
+from gradpipe.ir.statements import Call, Check, For, If, Loop, Program, Statement, Store
 
 CONDITIONAL, COMPARISON, SUM, PRODUCT, UNARY, ATOM = 0, 4, 9, 10, 11, 13
 INFIX = {
@@ -112,6 +112,8 @@ class Printer:
                 yield f"{indent}{self.element(tensor, index)} {ASSIGNMENTS[combine]} {self.expr(value)}"
             case Check(ok, fault):
                 yield f"{indent}check {self.expr(ok)} else {fault.code}"
+            case Call(callee, arguments, results):
+                yield f"{indent}{', '.join(map(self.name, results))} = {callee}({', '.join(map(self.name, arguments))})"
             case If(condition, body):
                 yield f"{indent}if {self.expr(condition)}:"
                 yield from self.block(body, inner)

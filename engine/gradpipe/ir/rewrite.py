@@ -1,11 +1,26 @@
 """Ways to rebuild expressions and statements, which every transformation shares."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Affine, Apply, Expr, Load, Node, Require, Select, Tensor, Var, ordered, union
-from gradpipe.ir.statements import Block, Carry, Check, For, If, Loop, Statement, Store, guarded, walk, writes
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Node, Require, Select, Tensor, Var, ordered, union
+from gradpipe.ir.statements import (
+    Block,
+    Call,
+    Carry,
+    Check,
+    For,
+    If,
+    Loop,
+    Statement,
+    Store,
+    copy,
+    guarded,
+    reads,
+    walk,
+    writes,
+)
 
 Index = tuple[Expr, ...]
 Rewrite = Callable[[Expr], Expr]
@@ -61,18 +76,20 @@ def replacing(replacements: Mapping[Node, Expr]) -> Rewrite:
 
 def with_expressions(statement: Statement, change: Rewrite) -> Statement:
     """The statement with its own expressions changed, and its body left alone."""
+    old = statement.expressions()
+    if (new := tuple(map(change, old))) == old:
+        return statement
     match statement:
-        case Store(tensor, index, value, combine):
-            return Store(tensor, tuple(map(change, index)), change(value), combine)
-        case Check(ok, fault, details):
-            return Check(change(ok), fault, tuple(map(change, details)))
-        case If(condition, body):
-            return If(change(condition), body)
-        case Loop(condition=Expr() as condition):
-            start, stop = change(statement.start), change(statement.stop)
-            return replace(statement, start=start, stop=stop, condition=change(condition))
+        case Store(tensor, _, _, combine):
+            return Store(tensor, new[:-1], new[-1], combine)
+        case Check(_, fault):
+            return Check(new[0], fault, new[1:])
+        case If(_, body):
+            return If(new[0], body)
+        case Loop(condition=Expr()):
+            return replace(statement, start=new[0], stop=new[1], condition=new[2])
         case For() | Loop():
-            return replace(statement, start=change(statement.start), stop=change(statement.stop))
+            return replace(statement, start=new[0], stop=new[1])
     raise AssertionError(type(statement).__name__)
 
 
@@ -80,14 +97,17 @@ def with_body(statement: Statement, body: Iterable[Statement]) -> Block:
     """The statement around another body; nothing, if nothing is left to do."""
     body = tuple(body)
     match statement:
-        case If(condition):
+        case If(condition) if not body or body != statement.body or isinstance(condition, Const):
             return guarded(condition, *body)
         case For() | Loop():
-            used = union(child.reads | child.writes for child in body)
-            used |= union(extent.tensors for tensor in used for extent in tensor.shape)
-            kept = tuple(local for local in statement.locals if local in used)
-            needed = body or (isinstance(statement, Loop) and statement.count)
-            return (replace(statement, body=body, locals=kept),) if needed else ()
+            if not (body or (isinstance(statement, Loop) and statement.count)):
+                return ()
+            kept = statement.locals
+            if kept:
+                used = reads(body) | writes(body)
+                kept = tuple(local for local in kept if local in used)
+            if body != statement.body or kept != statement.locals:
+                return (replace(statement, body=body, locals=kept),)
     return (statement,)
 
 
@@ -120,26 +140,38 @@ def without_axes(tensor: Tensor, count: int) -> Place:
 
 
 def relocate(block: Iterable[Statement], places: Mapping[Tensor, Place]) -> Block:
-    """Send every load and store of some tensors to another place. Their declarations are the caller's job."""
+    """Send every load and store of some tensors to another place. Their declarations are the caller's job.
+
+    A `Call` needs whole tensors, so it gets new copies, which are the caller's to declare too.
+    """
 
     def move_load(node: Expr) -> Expr:
         if isinstance(node, Load) and node.tensor in places:
             return build.load(*places[node.tensor](node.args))
         return node
 
-    change = bottom_up(move_load, lambda node: not node.tensors.isdisjoint(places))
+    moved = frozenset(places)
+    change = bottom_up(move_load, lambda node: not node.tensors.isdisjoint(moved))
 
-    def move(statement: Statement) -> Statement:
-        if (statement.reads | statement.writes).isdisjoint(places):
-            return statement
-        statement = with_expressions(statement, change)
-        if isinstance(statement, Store) and statement.tensor in places:
-            return Store(*places[statement.tensor](statement.index), statement.value, statement.combine)
-        if isinstance(statement, If | For | Loop):
-            return replace(statement, body=tuple(map(move, statement.body)))
-        return statement
+    def move(statement: Statement) -> Block:
+        if moved.isdisjoint(statement.reads) and moved.isdisjoint(statement.writes):
+            return (statement,)
+        match statement := with_expressions(statement, change):
+            case Store(tensor, index, value, combine) if tensor in moved:
+                return (Store(*places[tensor](index), value, combine),)
+            case If() | For() | Loop():
+                return (replace(statement, body=move_all(statement.body)),)
+            case Call(_, arguments, results):
+                whole = clones(moved.intersection((*arguments, *results)))
+                before = [s for tensor in arguments if tensor in whole for s in copy(whole[tensor], tensor)]
+                after = [s for tensor in results if tensor in whole for s in copy(tensor, whole[tensor])]
+                return (*move_all(before), *rename([statement], whole), *move_all(after))
+        return (statement,)
 
-    return tuple(map(move, block))
+    def move_all(statements: Iterable[Statement]) -> Block:
+        return tuple(result for statement in statements for result in move(statement))
+
+    return move_all(block)
 
 
 def rename(block: Iterable[Statement], names: Mapping[Tensor, Tensor]) -> Block:
@@ -151,12 +183,15 @@ def rename(block: Iterable[Statement], names: Mapping[Tensor, Tensor]) -> Block:
     def rename_load(node: Expr) -> Expr:
         return build.load(new(node.tensor), node.args) if isinstance(node, Load) else node
 
-    change = bottom_up(rename_load, lambda node: not node.tensors.isdisjoint(names))
+    renamed = frozenset(names)
+    change = bottom_up(rename_load, lambda node: not node.tensors.isdisjoint(renamed))
 
     def visit(statement: Statement) -> Statement:
         statement = with_expressions(statement, change)
         if isinstance(statement, Store):
-            return replace(statement, tensor=new(statement.tensor))
+            return replace(statement, tensor=new(statement.tensor)) if statement.tensor in names else statement
+        if isinstance(statement, Call):
+            return Call(statement.callee, tuple(map(new, statement.arguments)), tuple(map(new, statement.results)))
         if isinstance(statement, Loop):
             carries = tuple(Carry(new(carry.state), new(carry.next)) for carry in statement.carries)
             statement = replace(statement, carries=carries, count=statement.count and new(statement.count))
@@ -166,16 +201,17 @@ def rename(block: Iterable[Statement], names: Mapping[Tensor, Tensor]) -> Block:
             return replace(statement, body=tuple(map(visit, statement.body)))
         return statement
 
-    return tuple(map(visit, block))
+    return tuple(map(visit, block) if names else block)
 
 
 def clones(tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
-    """A fresh twin of each tensor. A shape that loads one of them loads its twin."""
-    twins: dict[Tensor, Tensor] = {}
-    for tensor in sorted(tensors, key=lambda tensor: tensor.serial):
-        change = replacing({old[()]: new[()] for old, new in twins.items() if not old.shape})
-        twins[tensor] = replace(tensor, shape=tuple(map(change, tensor.shape)))
-    return twins
+    """A new tensor like each of these. A shape that loads one of them loads its clone."""
+    found: dict[Tensor, Tensor] = {}
+    for tensor in ordered(tensors):
+        sizes = union(extent.tensors for extent in tensor.shape)
+        change = replacing({size[()]: found[size][()] for size in sizes if size in found and not size.shape})
+        found[tensor] = replace(tensor, shape=tuple(map(change, tensor.shape)) if sizes else tensor.shape)
+    return found
 
 
 def locals_in(block: Iterable[Statement]) -> list[Tensor]:
@@ -187,30 +223,38 @@ def with_fresh_locals(block: Block) -> Block:
     return rename(block, clones(locals_in(block)))
 
 
-def sliced(block: Block, wanted: Collection[Tensor], keep_checks: bool = True) -> Block:
-    """Only the statements that the final values of the wanted tensors depend on."""
-    needed, size = set(wanted), -1
+def without_writes(block: Iterable[Statement], tensors: Set[Tensor]) -> Block:
+    """The block without the stores and calls that write only these tensors."""
+    return map_statements(block, lambda s: () if isinstance(s, Store | Call) and s.writes <= tensors else (s,))
+
+
+def sliced(block: Block, wanted: Collection[Tensor]) -> Block:
+    """Only the checks, and the statements that they or the final values of the wanted tensors depend on."""
+    needed = set(wanted)
 
     def keep(statement: Statement) -> Block:
-        match statement:
-            case Store(tensor) if tensor not in needed:
+        if isinstance(statement, Store | Call):
+            if needed.isdisjoint(statement.writes):
                 return ()
-            case Check() if not keep_checks:
-                return ()
-            case Loop():
-                carries = tuple(carry for carry in statement.carries if carry.state in needed)
-                needed.update(carry.next for carry in carries)
-                count = statement.count if statement.count in needed else None
+            needed.update(statement.reads)
+            return (statement,)
+        if isinstance(statement, Loop):
+            carries = tuple(carry for carry in statement.carries if carry.state in needed)
+            needed.update(carry.next for carry in carries)
+            count = statement.count if statement.count in needed else None
+            if count or not needed.isdisjoint(statement.writes):
+                needed.update(*(part.tensors for part in statement.expressions()))
+            if (carries, count) != (statement.carries, statement.count):
                 statement = replace(statement, carries=carries, count=count)
         body = [kept for child in reversed(statement.children()) for kept in keep(child)]
         result = with_body(statement, reversed(body))
         for kept in result:
             used = union(part.tensors for part in kept.expressions())
-            shaped = used | {kept.tensor} if isinstance(kept, Store) else used
-            needed.update(used, *(extent.tensors for tensor in shaped for extent in tensor.shape))
+            needed.update(used, *(extent.tensors for tensor in used for extent in tensor.shape))
         return result
 
     result: list[Statement] = []
+    size = -1
     while size != len(needed):
         size = len(needed)
         result = [kept for statement in reversed(block) for kept in keep(statement)]

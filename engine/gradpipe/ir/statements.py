@@ -36,6 +36,8 @@ class Statement:
         match self:
             case Store(tensor):
                 return frozenset([tensor])
+            case Call():
+                return frozenset(self.results)
             case Loop():
                 written |= {carry.state for carry in self.carries} | ({self.count} if self.count else set())
         return written.difference(getattr(self, "locals", ()))
@@ -46,6 +48,8 @@ class Statement:
         read = union(part.tensors for part in self.expressions()) | union(c.reads for c in self.children())
         if isinstance(self, Loop):
             read |= {carry.state for carry in self.carries}
+        elif isinstance(self, Call):
+            read = frozenset(self.arguments)
         read |= union(extent.tensors for tensor in read | self.writes for extent in tensor.shape)
         return read.difference(getattr(self, "locals", ()))
 
@@ -81,6 +85,18 @@ class Check(Statement):
 
     def expressions(self) -> tuple[Expr, ...]:
         return (self.ok, *self.details)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Statement):
+    """An operation on whole tensors, from the table in `calls`. It sets every element of its results."""
+
+    callee: str
+    arguments: tuple[Tensor, ...]
+    results: tuple[Tensor, ...]
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -235,3 +251,13 @@ def guarded(condition: Expr, *body: Statement) -> Block:
 
 def has_check(statement: Statement) -> bool:
     return any(isinstance(part, Check) for part in walk([statement]))
+
+
+def has_call(statement: Statement) -> bool:
+    return any(isinstance(part, Call) for part in walk([statement]))
+
+
+def under_conditions(block: Iterable[Statement]) -> Iterator[Statement]:
+    """The block's statements, with each `If` replaced by those in it."""
+    for statement in block:
+        yield from under_conditions(statement.body) if isinstance(statement, If) else (statement,)

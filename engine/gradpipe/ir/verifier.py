@@ -9,6 +9,7 @@ from gradpipe.ir.statements import (
     GUESSING,
     THREADS,
     Block,
+    Call,
     Check,
     For,
     If,
@@ -52,6 +53,7 @@ def verify(program: Program) -> None:
     expect(len(set(program.results)) == len(program.results), "an output is repeated", program.results)
     statements = list(walk(program.body))
     assigned = {store.tensor for store in statements if isinstance(store, Store) and not store.combine}
+    assigned |= writes(call for call in statements if isinstance(call, Call))
     unset = {store.tensor for store in statements if isinstance(store, Store)} - assigned
     expect(not unset, "a tensor is combined into, but never set", unset)
     verify_scopes(program.body, sizes | {THREADS, GUESSING}, inputs | written)

@@ -13,6 +13,7 @@ from gradpipe.passes.checks.simplify import expand_operators, remove_dead_code, 
 from gradpipe.passes.fusion.assemble import assemble
 from gradpipe.passes.fusion.merge import merge_nests, share_conditions
 from gradpipe.passes.fusion.replays import merge_twin_loops
+from gradpipe.passes.loops.calls import lower_calls
 from gradpipe.passes.loops.distribute import distribute
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
@@ -46,6 +47,7 @@ PREPARE: tuple[Pass, ...] = (
 
 # After it, for every target: take the program apart into single stores, simplify those, and fuse them again.
 STREAMLINE: tuple[Pass, ...] = (
+    lower_calls,
     expand_operators,
     hoist_checks,
     forward_scalars,
@@ -73,7 +75,7 @@ STREAMLINE: tuple[Pass, ...] = (
     tabulate,
 )
 
-SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"expand_operators"} | {"guess_steps"}
+SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"lower_calls", "expand_operators"} | {"guess_steps"}
 
 
 def run(passes: Iterable[Pass], program: Program, setting: Setting) -> Program:
@@ -92,9 +94,9 @@ def streamline(program: Program, setting: Setting) -> Program:
     return run(STREAMLINE, program, setting)
 
 
-def plain(program: Program) -> Program:
+def plain(program: Program, setting: Setting) -> Program:
     """With only what a target needs, so that everything runs in the order written."""
-    return expand_operators(program)
+    return run((lower_calls, expand_operators), program, setting)
 
 
 def readable(program: Program, setting: Setting) -> Program:

@@ -2,7 +2,7 @@
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from threading import RLock
 from typing import Any
@@ -11,6 +11,7 @@ from weakref import WeakSet, WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from gradpipe.cpu.frame import HostCall
 from gradpipe.errors import Error
 
 ALIGNMENT = 64
@@ -42,13 +43,15 @@ class Buffer:
 class Workspace:
     """The slots of one run at a time. Compiled code reads `table`, and calls `grow` when a buffer is too small."""
 
-    def __init__(self, slots: int, outputs: int, limit: int) -> None:
+    def __init__(self, slots: int, outputs: int, limit: int, calls: Sequence[HostCall] = ()) -> None:
         self.table = (ctypes.c_int64 * (2 * slots))(*[0, -1] * slots)
         self.buffers: list[Buffer | None] = [None] * slots
         self.lent: list[list[Buffer]] = [[] for _ in range(outputs)]
         self.limit = limit
         self.is_busy = True
         self.refused = 0
+        self.calls = calls
+        self.failure: BaseException | None = None  # of one of those
         with _lock:
             self.owner = next(_owners)
             _workspaces[self.owner] = self
@@ -128,6 +131,10 @@ def release_idle() -> None:
                 workspace.clear()
     for pool in list(other_pools):
         pool.clear()
+
+
+def workspace_of(owner: int) -> Workspace:
+    return _workspaces[owner]
 
 
 def _grow(owner: int, slot: int, size: int) -> int:

@@ -64,7 +64,7 @@ class Compiler:
 
     def scheduled(self, variant: Variant) -> Program:
         if variant.watch:
-            return nonfinite.watched(plain(self.derived(variant)), variant.watch)
+            return nonfinite.watched(plain(self.derived(variant), self.setting), variant.watch)
         return self.target.schedule(nonfinite.flagged(self.derived(variant)), self.setting)
 
     def runner(self, variant: Variant) -> Runner:

@@ -10,7 +10,7 @@ from typing import Any
 import llvmlite
 from numpy.typing import NDArray
 
-from gradpipe.cpu.frame import MAX_DETAILS, OUT_OF_MEMORY, Layout, Word
+from gradpipe.cpu.frame import CALL_FAILED, MAX_DETAILS, OUT_OF_MEMORY, Layout, Word
 from gradpipe.cpu.host import host
 from gradpipe.cpu.objects import Executable, compile_program
 from gradpipe.cpu.schedule.kernels import make_kernels
@@ -22,6 +22,7 @@ from gradpipe.passes.machine import Machine
 from gradpipe.passes.order import STREAMLINE, run
 from gradpipe.passes.setting import Setting
 from gradpipe.runtime import binding, buffers
+from gradpipe.runtime.host_calls import CALL
 from gradpipe.settings import EngineSettings
 
 CALLS_AFTER_A_WRONG_GUESS = 32  # so that inputs which always mislead cost 3% more, and not double
@@ -66,7 +67,7 @@ class NativeRunner:
         is_warm = workspace is not None
         if workspace is None:
             slots = self.layout.shared_slots + self.layout.thread_slots * POOL.threads
-            workspace = buffers.Workspace(slots, len(self.layout.output_ranks), self.memory_limit)
+            workspace = buffers.Workspace(slots, len(self.layout.output_ranks), self.memory_limit, self.layout.calls)
             self.workspaces.append(workspace)
         try:
             self.exact_calls -= 1
@@ -91,7 +92,9 @@ class NativeRunner:
     def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
         workspace.begin()
         table = ctypes.addressof(workspace.table)
-        frame = self.frame_type(0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table, guessing)
+        frame = self.frame_type(
+            0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table, guessing, CALL
+        )
         words: list[Any] = []
         for array in arguments:
             words += (array.ctypes.data, *array.shape)
@@ -109,7 +112,12 @@ class NativeRunner:
         flags = frame[words[-1] :]
         return outputs, [text for text, flag in zip(self.layout.notices, flags, strict=True) if flag]
 
-    def failure(self, frame: Any, workspace: buffers.Workspace) -> Error:
+    def failure(self, frame: Any, workspace: buffers.Workspace) -> BaseException:
+        if frame[Word.FAULT] == CALL_FAILED and (error := workspace.failure):
+            workspace.failure = None
+            return (
+                Error("too_large", "The host has too little memory left.") if isinstance(error, MemoryError) else error
+            )
         if frame[Word.FAULT] != OUT_OF_MEMORY:
             fault: Fault = self.layout.faults[frame[Word.FAULT] - 1]
             return fault.error(frame[Word.DETAILS : Word.DETAILS + MAX_DETAILS])

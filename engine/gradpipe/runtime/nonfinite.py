@@ -10,7 +10,21 @@ from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT
 from gradpipe.ir.expr import Const, Expr, Fault, Select, Tensor, Var, ordered
 from gradpipe.ir.rewrite import with_body
-from gradpipe.ir.statements import Block, Check, For, Loop, Notice, Program, Statement, Store, fill, index_over, nest
+from gradpipe.ir.statements import (
+    Block,
+    Call,
+    Check,
+    For,
+    Loop,
+    Notice,
+    Program,
+    Statement,
+    Store,
+    copy,
+    fill,
+    index_over,
+    nest,
+)
 
 NOT_FINITE = "A result is not finite."
 
@@ -49,6 +63,8 @@ def watched(program: Program, kind: str) -> Program:
         for statement in block:
             inner = (*loops, statement.var) if isinstance(statement, For | Loop) else loops
             yield from with_body(statement, watch(statement.children(), inner))
+            if isinstance(statement, Call):
+                yield from watch(tuple(s for result in statement.results for s in copy(result, result)), loops)
             if isinstance(statement, Store) and statement.tensor.dtype in FLOATS:
                 is_sum = statement.combine in ("add", "mul")
                 bad = is_bad(statement.tensor[statement.index] if is_sum else statement.value)

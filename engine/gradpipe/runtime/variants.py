@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gradpipe.autodiff.batch import batched
+from gradpipe.autodiff.checkpoints import bound_tapes
 from gradpipe.autodiff.variants import Seed, gradient, jvp
 from gradpipe.errors import pointer_to
 from gradpipe.ir.dtypes import FLOATS
@@ -48,11 +49,12 @@ def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) ->
     earlier, derived = program, [output for output in program.outputs if output.dtype in FLOATS]
     if variant.wrt is not None:
         seeds = [Seed(outputs[name], "cotangents", name) for name in variant.cotangents or ()]
-        program = gradient(program, [inputs[name] for name in variant.wrt], seeds, tape_bytes)
+        program = gradient(program, [inputs[name] for name in variant.wrt], seeds)
         derived = list(program.outputs[len(outputs) :])
     if variant.tangents is not None:
         earlier = program
         program = jvp(program, [Seed(inputs[name], "tangents", name) for name in variant.tangents], derived)
+    program = bound_tapes(program, tape_bytes)
     if variant.directions:
         directions = program.parameters[len(earlier.parameters) :]
         program = replace(program, outputs=program.outputs[len(earlier.outputs) :])

@@ -9,7 +9,7 @@ from typing import Literal
 from gradpipe.ir import build
 from gradpipe.ir.expr import Const, Expr, Tensor, Var
 from gradpipe.ir.rewrite import Index
-from gradpipe.ir.statements import Block, For, Loop, Statement, loads, stores, walk, writes
+from gradpipe.ir.statements import Block, Call, For, Loop, Statement, loads, stores, walk, writes
 
 Role = Literal["independent", "reduction", "sequential"]
 LOAD, ASSIGN = "load", "assign"
@@ -31,6 +31,9 @@ def accesses(block: Iterable[Statement]) -> dict[Tensor, list[Access]]:
     for store in stores(block):
         found[store.tensor][Access(store.index, store.combine or ASSIGN)] = None
     for loop in walk(block):
+        if isinstance(loop, Call):
+            for tensor in (*loop.arguments, *loop.results):
+                found[tensor][Access(None, ASSIGN if tensor in loop.results else LOAD)] = None
         if isinstance(loop, Loop):
             for tensor in (*(carry.state for carry in loop.carries), *filter(None, [loop.count])):
                 found[tensor][Access(None, ASSIGN)] = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from gradpipe.ir.expr import Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused
-from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk, writes
+from gradpipe.ir.statements import Block, Call, For, If, Loop, Program, Statement, Store, walk, writes
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,13 @@ Transform = Callable[[Block, Scope], Iterable[Statement]]
 
 
 def pinned(block: Block) -> frozenset[Tensor]:
-    """The tensors that a loop's control or a shape refers to, and that must therefore stay as they are."""
+    """The tensors that a loop's control, a shape or a call refers to, and that must therefore stay as they are."""
     found: set[Tensor] = set()
     for statement in walk(block):
-        found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
+        if isinstance(statement, Store | Call):
+            found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
+        if isinstance(statement, Call):
+            found.update(statement.arguments, statement.results)
         if isinstance(statement, Loop):
             found.update(tensor for carry in statement.carries for tensor in (carry.state, carry.next))
             found.update(statement.condition.tensors if statement.condition is not None else ())

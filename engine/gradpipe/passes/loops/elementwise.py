@@ -10,7 +10,7 @@ from gradpipe.ir.analysis.nests import Nest, wrap
 from gradpipe.ir.analysis.scopes import Scope
 from gradpipe.ir.expr import Const, Expr, Tensor, Var
 from gradpipe.ir.rewrite import clones, locals_in, relocate, substitute, with_fresh_locals, without_axes
-from gradpipe.ir.statements import Block, Carry, For, Loop, Statement, Store, index_over, nest, writes
+from gradpipe.ir.statements import Block, Carry, For, Loop, Statement, Store, has_call, index_over, nest, writes
 
 SMALL_STATE = 32  # elements of one tensor that each lane may hold
 ZERO = build.const(0)
@@ -29,7 +29,7 @@ class Elementwise:
     def of(loop: Loop, tally: Tensor | None, scope: Scope) -> "Elementwise | None":
         """The elements may meet in the `tally`, from which the loop's condition is taken."""
         states = [carry.state for carry in loop.carries]
-        if not states or not scope.declared.issuperset(states):
+        if not states or has_call(loop) or not scope.declared.issuperset(states):
             return None
         axes = max((k for k, extent in enumerate(states[0].shape, 1) if not isinstance(extent, Const)), default=0)
         shape, per_step = states[0].shape[:axes], [tensor for tensor in (*states, *loop.locals) if tensor is not tally]

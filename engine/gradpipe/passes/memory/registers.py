@@ -89,15 +89,15 @@ def coalesced(block: Block) -> Block:
     if len(block) < 2 or not all(isinstance(statement, Store | If) for statement in block):
         return block
     written, uses = writes(block), accesses(block)
-    groups: defaultdict[tuple[Element, str], list[Store]] = defaultdict(list)
-    for store in block:
-        if isinstance(store, Store) and store.combine == "add" and store.index and commute(uses[store.tensor]):
-            is_steady = all(part.tensors.isdisjoint(written) for part in store.index)
-            groups[(store.tensor, store.index), store.value.dtype] += [store] if is_steady else []
-    changed: dict[Statement, Block] = {}
-    for first, *rest in (group for group in groups.values() if len(group) > 1):
-        total = replace(first.tensor, dtype=first.value.dtype, shape=())
-        changed[first] = (Store(total, (), first.value),)
-        changed |= {store: (Store(total, (), store.value, "add"),) for store in rest}
-        changed[rest[-1]] += (replace(first, value=total[()]),)
-    return tuple(result for statement in block for result in changed.get(statement, (statement,)))
+    groups: defaultdict[tuple[Element, str], dict[int, Store]] = defaultdict(dict)
+    for position, store in enumerate(block):
+        is_sum = isinstance(store, Store) and store.combine == "add" and store.index and commute(uses[store.tensor])
+        if isinstance(store, Store) and is_sum and all(part.tensors.isdisjoint(written) for part in store.index):
+            groups[(store.tensor, store.index), store.value.dtype][position] = store
+    changed: dict[int, Block] = {}
+    for ((tensor, index), dtype), group in groups.items():
+        if len(group) > 1:
+            total = replace(tensor, dtype=dtype, shape=())
+            changed |= {k: (Store(total, (), s.value, "add" if k > min(group) else None),) for k, s in group.items()}
+            changed[max(group)] += (Store(tensor, index, total[()], "add"),)
+    return tuple(result for position, statement in enumerate(block) for result in changed.get(position, (statement,)))
