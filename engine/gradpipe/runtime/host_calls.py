@@ -17,7 +17,7 @@ from gradpipe.runtime.buffers import workspace_of
 def wrapped(words: Iterator[int], dtype: str, rank: int) -> NDArray[Any]:
     address, shape = next(words), [next(words) for _ in range(rank)]
     memory = (ctypes.c_char * (prod(shape) * BYTES[dtype])).from_address(address)
-    return np.ndarray(shape, dtype, memory)
+    return np.ndarray(shape, dtype, memoryview(memory))
 
 
 def _call(owner: int, number: int, passed: Any) -> int:
