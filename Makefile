@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: serve test deblur bench sdks cluster gpu-test lock
+.PHONY: serve test deblur bench sdks cluster gpu-test arm-test lock
 
 serve: .venv/.serve
 	$(BIN)/gradpipe serve $(ARGS)
@@ -27,6 +27,9 @@ bench: .venv/.test
 
 gpu-test: .venv/.test
 	scripts/test-gpu.sh $(ARGS)
+
+arm-test: | $(BIN)/pip
+	PYTHON=$(BIN)/python scripts/test-arm.sh $(ARGS)
 
 sdks: .venv/.test
 	openapi/generate.sh

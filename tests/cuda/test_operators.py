@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from engine.test_exactness import assert_all_cancel, cancelling
 from language.harness import pipeline
 from pipelines.test_edge_values import EITHER, ON_FLOATS, ON_INTEGERS, edges
 from scipy import special
@@ -87,3 +88,18 @@ def test_zero_wins_over_infinity_in_the_chain_rule(target):
     result = compiled(pipeline("sqrt(sum(x * x * (x < -5))) + sum(sqrt(relu(x)))", {"x": x}), target).gradient({"x": x})
     np.testing.assert_array_equal(result.gradients["x"], [0, 0, 0.25, 0, 0])
     assert not result.warnings
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_equal_products_cancel(target, dtype):
+    document, inputs = cancelling(dtype)
+    assert_all_cancel(compiled(document, target), inputs)
+
+
+@pytest.mark.parametrize("text", ["sigmoid(x)", "tanh(x)", "log_ndtr(x)", "atan2(x, 3)"])
+def test_derivatives_in_the_tails_are_the_cpus(target, text):
+    x = np.array([-5000, -41, -3, 1e-20, 0.5, 9, 41], np.float32)
+    document, ones = pipeline(text, {"x": x}), np.ones_like(x)
+    actual, expected = (compiled(document, each).hvp({"x": x}, {"x": ones}, {"y": ones}) for each in (target, None))
+    np.testing.assert_allclose(actual.gradients["x"], expected.gradients["x"], rtol=1e-5, atol=1e-37)
+    np.testing.assert_allclose(actual.products["x"], expected.products["x"], rtol=1e-5, atol=1e-37)

@@ -13,8 +13,8 @@ from gradpipe.ir import build
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.statements import Parameter, Program, Store, index_over, nest
+from gradpipe.passes.setting import Setting
 from gradpipe.runtime.targets import cpu
-from gradpipe.schedule.setting import Setting
 from gradpipe.settings import EngineSettings
 
 ULPS, ARGUMENT_ULPS = 64, 4

@@ -45,3 +45,12 @@ def test_a_loop_that_reaches_its_cap_says_so():
         assert run({"x": [1, 16]}).warnings == []
         (warning,) = run({"x": [1, 17]}).warnings
         assert "/stages/0" in warning
+
+
+def test_a_second_derivative_that_zero_times_infinity_decided_says_so_each_time():
+    program = compiled({"x": ["N"]}, {"y": "sqrt(sum(x * x)) ** 2"})
+    for _ in range(2):
+        (warning,) = program.hessian({"x": [0, 0]}).warnings
+        assert "0 times inf" in warning
+        assert program.hvp({"x": [0, 0]}, {"x": [1, 0]}).warnings == [warning]
+        assert program.hessian({"x": [3, 4]}).warnings == []

@@ -35,6 +35,8 @@ def host() -> Processor:
     triple = llvm.get_process_triple()
     attributes = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     features = frozenset(feature[1:] for feature in attributes.split(",") if feature.startswith("+"))
+    if triple.startswith(("aarch64", "arm64")):
+        features |= {"neon"}  # every such processor has it, and so FMA, but on macOS LLVM lists no features
     has_avx512 = {"avx512f", "avx512dq", "avx512bw"} <= features
     machine = Machine(
         vector_bytes=64 if has_avx512 else 32 if "avx" in features else 16,

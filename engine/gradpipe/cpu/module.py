@@ -1,24 +1,22 @@
 """A whole program as an LLVM module: one function for its control flow, and one for each kernel."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from enum import IntEnum
 
 from llvmlite import ir
 
 from gradpipe.cpu import storage, streams
-from gradpipe.cpu.frame import Layout, Word
+from gradpipe.cpu.frame import NEEDS_THREADS, Layout, Word
 from gradpipe.cpu.function import Function, Unit, Value
 from gradpipe.cpu.host import Processor
 from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
 from gradpipe.cpu.statements import Writer
+from gradpipe.cpu.subnormals import subnormals_flushed
 from gradpipe.cpu.values import value
 from gradpipe.ir.expr import ordered
 from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, has_threads, walk, writes
 
 ENTRY = "run"
-FLUSH_SUBNORMALS = 0x8040  # in x86's MXCSR: flush results to zero, and take operands as zero
 PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
 
 
@@ -138,18 +136,23 @@ def outline(caller: Function, statement: Statement) -> bool:
 def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value) -> None:
     """Run each part of a kernel on numba's threading layer, whose `parallel_for` calls a ufunc's inner loop."""
     b = f.b
+    address = b.word(f.frame, Word.PARALLEL_FOR)
     with b.if_else(b.icmp_signed("==", parts, I64(1))) as (alone, together):
         with alone:
             b.call(kernel, [f.frame, context, I64(0), I64(0)])
         with together:
-            # One "array" that starts at 0 with a stride of 1: its address is the number of the thread.
+            with b.if_then(b.icmp_signed("==", address, I64(0)), likely=False):
+                b.store(I64(NEEDS_THREADS), b.element(f.frame, I64, Word.FAULT))
+                b.ret_void()
+            # One "array" that starts at 0 with a stride of 1: its address is the number of the thread. It has an
+            # element for each thread, however few the parts: `workqueue` gives all of a shorter one to its last thread.
             arguments = b.variable(I64, 3)
             threads = b.word(f.frame, Word.THREADS)
-            for position, word in enumerate((I64(0), b.intrinsic("smin", parts, threads), I64(1))):
+            for position, word in enumerate((I64(0), threads, I64(1))):
                 b.store(word, b.element(arguments, I64, position))
             pointers = [b.element(arguments, I64, position) for position in range(3)]
-            parallel_for = b.inttoptr(b.word(f.frame, Word.PARALLEL_FOR), PARALLEL_FOR.as_pointer())
             worker = b.bitcast(emit_worker(f.unit, kernel), POINTER)
+            parallel_for = b.inttoptr(address, PARALLEL_FOR.as_pointer())
             b.call(parallel_for, [worker, *pointers, context, I64(0), I64(1), b.trunc(threads, I32)])
 
 
@@ -158,9 +161,10 @@ def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
     worker = internal(unit, "worker", POINTER, POINTER, POINTER, POINTER)
     arrays, lengths, _, context = worker.args
     b = Builder(worker, unit.processor.features)
-    first, count = b.word(arrays, 0), b.word(lengths, 0)
-    with b.if_then(b.icmp_signed(">", count, I64(0))), subnormals_flushed(b, unit.processor):  # noqa: SIM117
-        with b.repeat(first, b.add(first, count), 1) as thread:
+    first = b.word(arrays, 0)
+    stop = b.intrinsic("smin", b.add(first, b.word(lengths, 0)), b.word(context, Context.PARTS))
+    with b.if_then(b.icmp_signed("<", first, stop)), subnormals_flushed(b, unit.processor):  # noqa: SIM117
+        with b.repeat(first, stop, 1) as thread:
             part, turn, done = b.variable(I64), b.append_basic_block(), b.append_basic_block()
             b.store(thread, part)
             b.branch(turn)
@@ -172,17 +176,3 @@ def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
             b.position_at_end(done)
     b.ret_void()
     return worker
-
-
-@contextmanager
-def subnormals_flushed(b: Builder, processor: Processor) -> Iterator[None]:
-    """On x86 they would slow a decaying wave several times over. The thread's own mode comes back afterwards."""
-    if not processor.is_x86:
-        yield
-        return
-    saved, flushing = b.variable(I32), b.variable(I32)
-    b.plumbing.call("llvm.x86.sse.stmxcsr", VOID, saved)
-    b.store(b.or_(b.load(saved, typ=I32), I32(FLUSH_SUBNORMALS)), flushing)
-    b.plumbing.call("llvm.x86.sse.ldmxcsr", VOID, flushing)
-    yield
-    b.plumbing.call("llvm.x86.sse.ldmxcsr", VOID, saved)

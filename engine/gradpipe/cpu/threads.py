@@ -1,5 +1,9 @@
-"""numba's threading layer, which compiled code calls directly. All use of numba's private names is here."""
+"""numba's threading layer, which compiled code calls directly. All use of numba's private names is here.
 
+Threads start at the first run that needs them: once OpenMP's have, a forked child can't run parallel code of its own.
+"""
+
+import ctypes
 import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,26 +14,53 @@ import llvmlite.binding as llvm
 import numba
 from numba.np.ufunc import parallel
 
+Worker = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+ParallelFor = ctypes.CFUNCTYPE(None, Worker, *[ctypes.c_void_p] * 4, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
-@dataclass
+
+@dataclass(frozen=True)
 class Pool:
-    """A run holds `turn` throughout: the `workqueue` layer aborts when two threads call it at once."""
+    """`parallel_for` is 0 until the threads have started.
+
+    A run holds `turn` throughout: the `workqueue` layer aborts when two threads call it at once.
+    """
 
     threads: int
-    parallel_for: int
-    turn: AbstractContextManager[Any]
+    parallel_for: int = 0
+    turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009 (it has no state)
 
 
-def start() -> Pool:
-    parallel._launch_threads()
-    turn = Lock() if numba.threading_layer() == "workqueue" else nullcontext()
-    pool = Pool(numba.config.NUMBA_NUM_THREADS, llvm.address_of_symbol("numba_parallel_for"), turn)
-
-    def go_alone() -> None:
-        pool.threads, pool.turn = 1, nullcontext()
-
-    os.register_at_fork(after_in_child=go_alone)  # OpenMP's threads don't survive a fork
-    return pool
+_pool = Pool(numba.config.NUMBA_NUM_THREADS)
+_starting = Lock()
 
 
-POOL = start()
+def pool() -> Pool:
+    return _pool
+
+
+def start() -> None:
+    global _pool
+    with _starting:
+        if _pool.parallel_for:
+            return
+        parallel._launch_threads()
+        address = llvm.address_of_symbol("numba_parallel_for")
+        if numba.threading_layer() == "workqueue":
+            _pool = Pool(_pool.threads, address, Lock())
+            return
+        # The other layers make their threads on first use. Made from a kernel, they would flush subnormals for good.
+        length = ctypes.c_size_t(_pool.threads)
+        ParallelFor(address)(Worker(lambda *_: None), None, ctypes.byref(length), None, None, 0, 0, _pool.threads)
+        _pool = Pool(_pool.threads, address)
+
+
+def _after_fork() -> None:
+    """Threads don't survive a fork, whether they were started here or by other numba code."""
+    global _pool, _starting
+    _starting = Lock()
+    if parallel._is_initialized:
+        _pool = Pool(1)
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_after_fork)

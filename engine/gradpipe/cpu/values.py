@@ -11,8 +11,9 @@ from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
 from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import invariant_in
-from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
+from gradpipe.ir.dtypes import INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
+from gradpipe.ir.multiply_add import as_multiply_add
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import locals_in
 from gradpipe.ir.statements import Block, For, Loop, Store, walk, writes
@@ -43,13 +44,8 @@ def compute(f: Function, node: Expr) -> Value:
         case Require(ok, inner):
             check(f, ok, node.fault, node.details)
             return value(f, inner)
-        case Apply("add", (other, Apply("mul" | "chain") as product)) if node.dtype in FLOATS:
-            return Value.of(multiply_add(f, product, value(f, other)))
-        case Apply("add", (Apply("mul" | "chain") as product, other)) if node.dtype in FLOATS:
-            return Value.of(multiply_add(f, product, value(f, other)))
-        # Not `product - other`: logsumexp subtracts the largest term from itself, and needs exactly 0.
-        case Apply("sub", (other, Apply("mul" | "chain") as product)) if node.dtype in FLOATS:
-            return Value.of(multiply_add(f, product, value(f, other), negated=True))
+        case Apply() if fused := as_multiply_add(node):
+            return Value.of(multiply_add(f, fused.product, value(f, fused.addend), fused.is_negated))
         case Apply("and", (Apply("le", (Const(0), x)), Apply("lt", (same, extent)))) if is_bounds_test(
             f, x, same, extent
         ):

@@ -14,6 +14,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import certain
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, RANGES, Number
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var, ordered
+from gradpipe.ir.multiply_add import as_multiply_add
 from gradpipe.ir.rewrite import Index
 
 MAX_INDENT, MAX_LOOPS = 95, 19  # Python's own limits are 100 and 20
@@ -135,18 +136,15 @@ class Source:
         raise AssertionError(type(node).__name__)
 
     def fused(self, node: Apply) -> Expr | None:
-        """Products are fused here and never by the assembler, so an expression has the same bits in every kernel.
-
-        Not `product - other`: logsumexp subtracts the largest term from itself, and needs exactly 0.
-        """
-        match node:
-            case Apply("chain", (x, y)):
-                return self.mended(primitive("mul", x, y), node, build.const(0, node.dtype))
-            case Apply("add", (other, Apply("mul" | "chain") as product) | (Apply("mul" | "chain") as product, other)):
-                return self.mended(primitive("fma", *product.args, other), product, other)
-            case Apply("sub", (other, Apply("mul" | "chain", (x, y)) as product)):
-                return self.mended(primitive("fma", -x, y, other), product, other)
-        return None
+        """Products are fused here and never by the assembler, so an expression has the same bits in every kernel."""
+        if node.op == "chain":
+            return self.mended(primitive("mul", *node.args), node, build.const(0, node.dtype))
+        if not (fused := as_multiply_add(node)):
+            return None
+        x, y = fused.product.args
+        return self.mended(
+            primitive("fma", -x if fused.is_negated else x, y, fused.addend), fused.product, fused.addend
+        )
 
     def mended(self, result: Expr, product: Apply, instead: Expr) -> Expr:
         """In a careful program, the chain rule's product of 0 and anything is 0."""

@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 Values = Mapping[str, Any]
 Names = Sequence[str] | None
 
+DECIDED_BY_ZERO = (
+    "The rule that 0 times inf is 0 decided a second derivative, which may be wrong here. "
+    "Look for a root, a power or a logarithm of 0."
+)
+
 
 def compile(
     pipeline: dict[str, Any] | Pipeline | str | Path, target: str = "auto", *, settings: EngineSettings | None = None
@@ -241,20 +246,27 @@ class CompiledPipeline:
         return self._run(variant, arrays, *(seeds or {}).values(), *(tangents or {}).values())
 
     def _run(self, variant: Variant, inputs: Arrays, *seeds: Any) -> Result:
-        """A derivative that comes out NaN is computed again with care for 0 times inf, and from then on."""
+        """A derivative that comes out NaN is computed again with care for 0 times inf, and from then on.
+
+        A second derivative starts without that care each time, to learn whether it needs a warning.
+        """
         running = self._careful.get(variant, variant) if self._careful else variant
         runner = self._compiler.runner(running)
         arguments = [*inputs.values(), *seeds]
         start = perf_counter()
         values, warnings = runner(arguments)
         result = self._result(variant, values, warnings, perf_counter() - start)
-        if nonfinite.NOT_FINITE in warnings:
-            derivatives = labelled(replace(result, outputs={}))
-            if not running.careful and nonfinite.first_bad(derivatives, "NaN"):
-                self._careful[variant] = replace(variant, careful=True)
-                return self._run(variant, inputs, *seeds)
+        if nonfinite.NOT_FINITE not in warnings:
+            return result
+        if running.careful or not nonfinite.first_bad(labelled(replace(result, outputs={})), "NaN"):
             warnings[-1] = self._trace(variant, inputs, arguments, labelled(result))
-        return result
+            return result
+        if not result.products:
+            self._careful[variant] = replace(variant, careful=True)
+        mended = self._run(replace(variant, careful=True), inputs, *seeds)
+        if nonfinite.first_bad(result.products, "NaN") and not nonfinite.first_bad(mended.products, "NaN"):
+            mended.warnings.append(DECIDED_BY_ZERO)
+        return mended
 
     def _result(self, variant: Variant, values: list[Any], warnings: list[str], seconds: float) -> Result:
         result, rest = Result({}, warnings=warnings, seconds=seconds), iter(values)

@@ -20,7 +20,8 @@ from gradpipe.runtime.targets import Runner, TargetName, cpu, target_named
 from gradpipe.runtime.variants import Variant, derive
 from gradpipe.settings import EngineSettings
 
-STACK_BYTES, STACK_FRAMES = 512 * 2**20, 500_000
+STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # Python on Windows refuses 256 MiB
+STACK_FRAMES = 500_000
 T = TypeVar("T")
 
 _compiling = threading.Lock()

@@ -10,11 +10,11 @@ from typing import Any
 import llvmlite
 from numpy.typing import NDArray
 
-from gradpipe.cpu.frame import CALL_FAILED, MAX_DETAILS, OUT_OF_MEMORY, Layout, Word
+from gradpipe.cpu import threads
+from gradpipe.cpu.frame import CALL_FAILED, MAX_DETAILS, NEEDS_THREADS, OUT_OF_MEMORY, Layout, Word
 from gradpipe.cpu.host import host
 from gradpipe.cpu.objects import Executable, compile_program
 from gradpipe.cpu.schedule.kernels import make_kernels
-from gradpipe.cpu.threads import POOL
 from gradpipe.errors import Error
 from gradpipe.ir.expr import Fault
 from gradpipe.ir.statements import WRONG_GUESS, Program
@@ -66,7 +66,7 @@ class NativeRunner:
         workspace = buffers.claim(self.workspaces)
         is_warm = workspace is not None
         if workspace is None:
-            slots = self.layout.shared_slots + self.layout.thread_slots * POOL.threads
+            slots = self.layout.shared_slots + self.layout.thread_slots * threads.pool().threads
             workspace = buffers.Workspace(slots, len(self.layout.output_ranks), self.memory_limit, self.layout.calls)
             self.workspaces.append(workspace)
         try:
@@ -91,16 +91,19 @@ class NativeRunner:
 
     def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
         workspace.begin()
-        table = ctypes.addressof(workspace.table)
+        table, pool = ctypes.addressof(workspace.table), threads.pool()
         frame = self.frame_type(
-            0, POOL.threads, POOL.parallel_for, buffers.GROW, workspace.owner, table, guessing, CALL
+            0, pool.threads, pool.parallel_for, buffers.GROW, workspace.owner, table, guessing, CALL
         )
         words: list[Any] = []
         for array in arguments:
             words += (array.ctypes.data, *array.shape)
         frame[self.layout.parameter_words[0] : self.layout.parameter_words[-1]] = words
-        with POOL.turn:
+        with pool.turn:
             self.executable.run(ctypes.addressof(frame))
+        if frame[Word.FAULT] == NEEDS_THREADS:
+            threads.start()
+            return self.run(workspace, arguments, guessing)
         return frame
 
     def results(self, frame: Any, workspace: buffers.Workspace) -> tuple[list[NDArray[Any]], list[str]]:

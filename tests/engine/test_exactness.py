@@ -1,0 +1,57 @@
+"""What IEEE 754 makes exact stays exact, however the compiler fuses it."""
+
+import numpy as np
+import pytest
+from programs import compiled
+
+import gradpipe
+from gradpipe.ir.dtypes import FLOATS
+from gradpipe.ir.expr import Tensor
+from gradpipe.ir.multiply_add import as_multiply_add
+
+CANCELLING = [
+    "sqrt(a * a - b * b)",
+    "a * c - c * b",
+    "-a * a + b * b",
+    "a * a + -(b * b)",
+    "3 * a * c + -3 * b * c",
+    "a * c - p",
+    "p - a * c",
+    "-p + a * c",
+    "a * a - 2 * a * b + b * b",
+    "a * a + b * b - 2 * a * b",
+    "(a + 1) * c - (b + 1) * c",
+    "sum(a * c - p) + 0 * a",
+]
+
+
+def cancelling(dtype):
+    """A pipeline whose outputs are all 0, and its inputs."""
+    a, c = np.random.default_rng(0).uniform(0.5, 9, (2, 37)).astype(dtype)
+    inputs = {"a": a, "b": a, "c": c, "p": a * c}
+    stages = [{"name": f"y{k}", "expr": text} for k, text in enumerate(CANCELLING)]
+    declared = [{"name": name, "dtype": dtype, "shape": ["N"], "differentiable": False} for name in inputs]
+    return {"inputs": declared, "stages": stages, "outputs": [stage["name"] for stage in stages]}, inputs
+
+
+def assert_all_cancel(program, inputs):
+    outputs = program.forward(inputs).outputs.values()
+    assert [text for text, output in zip(CANCELLING, outputs, strict=True) if output.any()] == []
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_equal_products_cancel(dtype):
+    document, inputs = cancelling(dtype)
+    assert_all_cancel(gradpipe.compile(document, "cpu"), inputs)
+
+
+def test_sums_of_products_and_horner_steps_are_fused():
+    a, b, c = (Tensor(name, "float32")[()] for name in "abc")
+    for total in a * b + c * c, a * b + c, (a * c + b) * c + a, (a * c + 0.5) * c + -0.25:
+        assert as_multiply_add(total)
+
+
+def test_a_subnormal_is_zero_to_a_comparison_as_it_is_to_log():
+    program = compiled({"x": ["N"]}, {"p": "exp(float32(x))", "y": "-sum(p * log(p) if p > 0 else 0)"})
+    assert program.forward({"x": [-95, -1, -2]}).outputs["y"] == pytest.approx(0.63855, abs=1e-5)
+    assert np.exp(np.float32(-95)) > 0  # the caller's own arithmetic is as it was
