@@ -10,7 +10,9 @@ Code = Literal[
     "arithmetic_error",
     "target_unavailable",
     "unauthorized",
+    "forbidden",
     "not_found",
+    "in_use",
     "too_large",
     "overloaded",
     "worker_lost",
@@ -44,3 +46,8 @@ class Error(Exception):
 def pointer_to(*path: str | int) -> str:
     """The JSON Pointer (RFC 6901) of a path of keys and positions."""
     return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+
+
+def how_to_install(extra: str) -> str:
+    """By path: the name gradpipe is not on PyPI, where it could be anyone's."""
+    return f'Install the extra {extra}: run `pip install ".[{extra}]"` in a clone of gradpipe.'

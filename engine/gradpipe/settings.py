@@ -3,18 +3,12 @@
 from pathlib import Path
 
 import platformdirs
-import psutil
 from pydantic import Field, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from gradpipe.resources import usable_memory
+
 MIB, GIB = 2**20, 2**30
-CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def half_the_memory() -> int:
-    """Half of the machine's memory, or of the container's."""
-    limits = [path.read_text().strip() for path in CONTAINER_LIMITS if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())]) // 2
 
 
 class EngineSettings(BaseSettings):
@@ -25,7 +19,7 @@ class EngineSettings(BaseSettings):
         description="Holds compiled code; may be deleted at any time.",
     )
     max_cache_bytes: PositiveInt = Field(10 * GIB, description="Compiled code kept on disk.")
-    max_memory_bytes: PositiveInt = Field(default_factory=half_the_memory, description="Memory for runs.")
+    max_memory_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 2, description="Memory for runs.")
     tape_bytes: PositiveInt = Field(
         128 * MIB, description="What a loop's gradient may record before it recomputes from checkpoints."
     )

@@ -14,7 +14,9 @@ from gradpipe_service.parsing import UnparsableError, invalid_request
 MEDIA_TYPE = "application/problem+json"
 STATUS: dict[Code, int] = {
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
+    "in_use": 409,
     "too_large": 413,
     "invalid_request": 422,
     "invalid_pipeline": 422,

@@ -1,6 +1,5 @@
 """The service's settings, from flags and `GRADPIPE_*` variables."""
 
-import os
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +16,8 @@ from pydantic import (
 )
 from pydantic_settings import NoDecode, SettingsConfigDict
 
-from gradpipe.errors import Error
+from gradpipe.errors import Error, how_to_install
+from gradpipe.resources import usable_cores
 from gradpipe.settings import GIB, MIB, EngineSettings
 
 
@@ -27,7 +27,7 @@ class Settings(EngineSettings):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
     workers: PositiveInt = Field(
-        default_factory=lambda: max(2, (os.cpu_count() or 1) // 4),
+        default_factory=lambda: max(2, usable_cores() // 4),
         description="Processes that compile and run, one request each at a time.",
     )
     store: str = Field(
@@ -78,9 +78,9 @@ class Settings(EngineSettings):
     @classmethod
     def _need_their_extras(cls, value: str | None, field: ValidationInfo) -> str | None:
         if field.field_name == "store" and str(value).startswith("s3://") and not find_spec("botocore"):
-            raise ValueError("an S3 store needs `pip install 'gradpipe[s3]'`")
+            raise ValueError(f"an S3 store needs botocore. {how_to_install('s3')}")
         if field.field_name == "dask_scheduler" and value and not find_spec("distributed"):
-            raise ValueError("it needs `pip install 'gradpipe[dask]'`")
+            raise ValueError(f"it needs Dask. {how_to_install('dask')}")
         return value
 
     def limits(self) -> dict[str, int | float]:

@@ -32,7 +32,7 @@ def ptx_of(document, variant=None, careful=False):
     program = compiled(document, strict(HARDWARE))
 
     def build():
-        scheduled = program._compiler.scheduled(variant or program._default_variants()[-1])
+        scheduled = program._compiler.scheduled(variant or program._usual_variants()["gradient"][-1])
         return [assembler.to_ptx(kernel, SM_90) for kernel in print_plan(scheduled, HARDWARE, careful).kernels]
 
     return with_deep_stack(build)

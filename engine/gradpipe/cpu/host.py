@@ -1,6 +1,5 @@
 """The processor that code is made for, as numba sees it: `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
 
-import os
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ from numba.core import config
 from numba.core.codegen import get_host_cpu_features
 
 from gradpipe.passes.machine import Machine
+from gradpipe.resources import usable_cores
 
 CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 USUAL_CACHE_BYTES = 512 * 1024
@@ -43,7 +43,7 @@ def host() -> Processor:
         registers=16 if triple.startswith("x86_64") and not has_avx512 else 32,
         cheap_masks=has_avx512,
         cache_bytes=second_level_cache_bytes(),
-        cores=os.cpu_count() or 1,
+        cores=usable_cores(),
         reruns=True,
     )
     return Processor(triple, config.CPU_NAME or llvm.get_host_cpu_name(), attributes, features, machine)

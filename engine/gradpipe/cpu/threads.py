@@ -14,6 +14,8 @@ import llvmlite.binding as llvm
 import numba
 from numba.np.ufunc import parallel
 
+from gradpipe.resources import usable_cores
+
 Worker = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
 ParallelFor = ctypes.CFUNCTYPE(None, Worker, *[ctypes.c_void_p] * 4, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
 
@@ -30,7 +32,8 @@ class Pool:
     turn: AbstractContextManager[Any] = nullcontext()  # noqa: RUF009 (it has no state)
 
 
-_pool = Pool(numba.config.NUMBA_NUM_THREADS)
+# numba's own default knows the affinity, but not a container's quota.
+_pool = Pool(min(numba.config.NUMBA_NUM_THREADS, int(os.environ.get("NUMBA_NUM_THREADS") or usable_cores())))
 _starting = Lock()
 
 

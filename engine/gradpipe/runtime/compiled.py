@@ -34,12 +34,16 @@ DECIDED_BY_ZERO = (
 
 
 def compile(
-    pipeline: dict[str, Any] | Pipeline | str | Path, target: str = "auto", *, settings: EngineSettings | None = None
+    pipeline: dict[str, Any] | Pipeline | str | Path,
+    target: str = "auto",
+    *,
+    routes: Sequence[str] = (),
+    settings: EngineSettings | None = None,
 ) -> "CompiledPipeline":
-    """Build a pipeline's forward pass and default gradient, or load them from the cache."""
+    """Build a pipeline's forward pass, its default gradient and any other `routes`, or load them from the cache."""
     parsed = read_pipeline(pipeline)
     compiled = CompiledPipeline(parsed, Compiler(parsed, resolve_target(target), settings or EngineSettings()))
-    compiled._warm_up()
+    compiled._warm_up(routes)
     return compiled
 
 
@@ -183,16 +187,27 @@ class CompiledPipeline:
 
     def explain(self) -> Explanation:
         """The default gradient's adjoint program and kernels, and the graph of stages."""
-        return with_deep_stack(lambda: explain(self._compiler, self._default_variants()[-1]))
+        return with_deep_stack(lambda: explain(self._compiler, self._usual_variants()["gradient"][-1]))
 
-    def _default_variants(self) -> list[Variant]:
-        if not (self.wrt and self._float_outputs):
-            return [Variant()]
-        return [Variant(), Variant(tuple(self.wrt), None if self._has_loss else tuple(self._float_outputs))]
+    def _usual_variants(self) -> dict[str, list[Variant]]:
+        """What each route runs with the default `wrt`, and tangents for all of it."""
+        wrt, rows = tuple(self.wrt), tuple(self._float_outputs)
+        seeds = None if self._has_loss else rows
+        derivatives = {
+            "gradient": [Variant(wrt, seeds)],
+            "jvp": [Variant(tangents=wrt)],
+            "hvp": [Variant(wrt, seeds, wrt)],
+            "jacobian": [Variant(tangents=wrt, directions=self._sweeps_at_once), Variant(wrt, rows, directions=True)],
+            "hessian": [Variant(wrt, None, wrt, directions=True)] if self._has_loss else [],
+        }
+        forward = [Variant()]
+        return {"forward": forward} | {route: each if wrt and rows else forward for route, each in derivatives.items()}
 
-    def _warm_up(self) -> None:
-        for variant in self._default_variants():
-            self._compiler.runner(variant)
+    def _warm_up(self, routes: Sequence[str]) -> None:
+        variants = self._usual_variants()
+        for route in "forward", "gradient", *chosen(routes, variants, "routes", "a route"):
+            for variant in variants[route]:
+                self._compiler.runner(variant)
         self.cached = not self._compiler.built
 
     def _batch(self, batch: Names) -> tuple[str, ...]:
@@ -222,11 +237,16 @@ class CompiledPipeline:
             seeds[name] = self._convert(value, dtype, len(spec.shape) + is_batched, "cotangents", name)
         return seeds
 
-    def _sweep_columns(self, arrays: Arrays, columns: Arrays) -> Result:
-        """One batch, unless an output's shape is only known once a loop has run."""
-        program, basis = self._compiler.model.program, matrices.basis(columns)
+    @property
+    def _sweeps_at_once(self) -> bool:
+        """Columns make one batch, unless an output's shape is only known once a loop has run."""
+        program = self._compiler.model.program
         inputs = {parameter.tensor for parameter in program.parameters}
-        if all(extent.tensors <= inputs for output in program.outputs for extent in output.shape):
+        return all(extent.tensors <= inputs for output in program.outputs for extent in output.shape)
+
+    def _sweep_columns(self, arrays: Arrays, columns: Arrays) -> Result:
+        basis = matrices.basis(columns)
+        if self._sweeps_at_once:
             return self._run(Variant(tangents=tuple(columns), directions=True), arrays, *basis)
         along = [[part[k, ...] for part in basis] for k in range(len(basis[0]))] or [list(columns.values())]
         runs = [self._run(Variant(tangents=tuple(columns)), arrays, *direction) for direction in along]

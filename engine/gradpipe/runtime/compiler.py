@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from gradpipe.ir.model import Model
 from gradpipe.ir.statements import Program
@@ -16,7 +16,7 @@ from gradpipe.passes.order import plain
 from gradpipe.passes.setting import Setting
 from gradpipe.runtime import nonfinite
 from gradpipe.runtime.cache import ArtifactCache, artifact_key
-from gradpipe.runtime.targets import Runner, TargetName, cpu, target_named
+from gradpipe.runtime.targets import Runner, Target, TargetName, cpu, target_named
 from gradpipe.runtime.variants import Variant, derive
 from gradpipe.settings import EngineSettings
 
@@ -48,10 +48,14 @@ def with_deep_stack(work: Callable[[], T]) -> T:
 class Compiler:
     """`without` names scheduler passes to leave out, for tests."""
 
+    # A service's worker may have others build what the cache lacks. They get only the pipeline, target and variant.
+    builder: ClassVar[Callable[[Pipeline, TargetName, Variant, str], bytes] | None] = None
+
     def __init__(
         self, pipeline: Pipeline, target: TargetName, settings: EngineSettings, without: frozenset[str] = frozenset()
     ) -> None:
         self.id = pipeline_id(pipeline, target)
+        self._source = pipeline, target
         self.model: Model = with_deep_stack(lambda: lower(pipeline, settings))
         self.target = target_named(target)
         self.settings = settings
@@ -73,14 +77,22 @@ class Compiler:
 
     def load(self, variant: Variant) -> Runner:
         if variant not in self.runners:
-            shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
-            # A watch runs one statement at a time, which is no work for a GPU.
-            target = cpu() if variant.watch else self.target
-            key = artifact_key(self.id, variant, target.identity, shaping)
-            artifact = self.cache.get(key)
-            if artifact is None:
-                artifact = target.build(self.scheduled(variant), variant.careful)
-                self.cache.put(key, artifact)
-                self.built += 1
-            self.runners[variant] = target.load(artifact, self.settings)
+            self.runners[variant] = self._target_of(variant).load(self.artifact(variant), self.settings)
         return self.runners[variant]
+
+    def artifact(self, variant: Variant) -> bytes:
+        shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
+        target = self._target_of(variant)
+        key = artifact_key(self.id, variant, target.identity, shaping)
+        if (artifact := self.cache.get(key)) is not None:
+            return artifact
+        if Compiler.builder:
+            return Compiler.builder(*self._source, variant, key)
+        artifact = target.build(self.scheduled(variant), variant.careful)
+        self.cache.put(key, artifact)
+        self.built += 1
+        return artifact
+
+    def _target_of(self, variant: Variant) -> Target:
+        """A watch runs one statement at a time, which is no work for a GPU."""
+        return cpu() if variant.watch else self.target

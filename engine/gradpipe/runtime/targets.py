@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from numba import config
 
-from gradpipe.errors import Error
+from gradpipe.errors import Error, how_to_install
 from gradpipe.ir.statements import Program
 from gradpipe.passes.machine import Machine
 from gradpipe.passes.setting import Setting
@@ -52,7 +52,7 @@ def cuda() -> Target | str:
     """The target, or why there is none. NVIDIA's packages take seconds to import, so a driver is looked for first."""
     if not config.ENABLE_CUDASIM:
         if not find_spec("numba_cuda"):
-            return "The extra gradpipe[cuda] is not installed."
+            return how_to_install("cuda")
         try:
             ctypes.CDLL("libcuda.so.1")
         except OSError:
