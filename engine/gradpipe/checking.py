@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gradpipe
+from gradpipe.dtypes import PART_TYPES, as_complex, as_real
 from gradpipe.errors import Error
 from gradpipe.protocols import Compiled, varied_inputs
 from gradpipe.results import Arrays, Result
@@ -26,6 +27,7 @@ RELATIVE_STEPS, ABSOLUTE_STEP = (1e-5, 1e-7, 1e-3, 1e-9), 1e-6
 NUDGES = 1e-3, -1e-3  # relative moves to the nearby points: away from zero, then towards it
 EVERY_ELEMENT = 64  # a larger input gets SAMPLES each of: its steepest elements, random ones, random directions
 SAMPLES = 4
+WIDER = {"float32": "float64", "complex64": "complex128"}
 DOMAIN_ERRORS = "out_of_bounds", "arithmetic_error", "shape_mismatch"
 
 
@@ -57,10 +59,10 @@ class CheckResult:
 @np.errstate(all="ignore")  # a step may leave a function's domain
 def check(compiled: Compiled, inputs: Mapping[str, Any], wrt: Sequence[str] | None = None) -> CheckResult:
     names = varied_inputs(compiled, wrt)
-    arrays = {n: a.astype(np.float64) if a.dtype == np.float32 else a for n, a in compiled.bind(inputs).items()}
+    arrays = {n: as_real(np.asarray(a, WIDER.get(a.dtype.name))) for n, a in compiled.bind(inputs).items()}
     document = widened(compiled.pipeline.document())
-    wide = gradpipe.compile(document, compiled.target, settings=compiled.settings)
-    outputs = {name: array for name, array in wide.forward(arrays).outputs.items() if array.dtype.kind == "f"}
+    wide = InParts(gradpipe.compile(document, compiled.target, settings=compiled.settings))
+    outputs = {name: array for name, array in wide.forward(arrays).items() if array.dtype.kind == "f"}
     if not outputs:
         raise Error("invalid_request", "there is no derivative to check: the pipeline has no float output")
 
@@ -90,10 +92,10 @@ def check(compiled: Compiled, inputs: Mapping[str, Any], wrt: Sequence[str] | No
 def widened(document: dict[str, Any]) -> dict[str, Any]:
     """The pipeline with float64 for every float32: in dtypes, in casts, and as the inputs' default."""
     definitions = [*document.get("functions", ()), *document.get("blocks", ())]
-    shadowed = {"float32", "float64"} & {unicodedata.normalize("NFKC", each["name"]) for each in definitions}
+    shadowed = {*WIDER, *WIDER.values()} & {unicodedata.normalize("NFKC", each["name"]) for each in definitions}
 
     def widen_cast(call: re.Match[str]) -> str:
-        return "float64" if unicodedata.normalize("NFKC", call[0]) == "float32" and not shadowed else call[0]
+        return call[0] if shadowed else WIDER.get(unicodedata.normalize("NFKC", call[0]), call[0])
 
     def widen(key: str, node: Any) -> Any:
         match node:
@@ -101,14 +103,37 @@ def widened(document: dict[str, Any]) -> dict[str, Any]:
                 return {name: widen(name, child) for name, child in node.items()}
             case list():
                 return [widen(key, child) for child in node]
-            case "float32" if key == "dtype":
-                return "float64"
+            case str() if key == "dtype":
+                return WIDER.get(node, node)
             case str():
-                return re.sub(r"\b\w+\b(?=\s*\()", widen_cast, node)
+                keywords = re.sub(r"(\bdtype\s*=\W*)(\w+)", lambda found: found[1] + widen("dtype", found[2]), node)
+                return re.sub(r"\b\w+\b(?=\s*\()", widen_cast, keywords)
         return node
 
     inputs = [{"dtype": "float32", **each} for each in document["inputs"]]
     return {name: widen(name, child) for name, child in (document | {"inputs": inputs}).items()}
+
+
+@dataclass(frozen=True)
+class InParts:
+    """A pipeline that takes and gives each complex array as its `as_real` view."""
+
+    pipeline: Compiled
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        return _split(self.pipeline.forward(self._joined(inputs)).outputs)
+
+    def gradient(self, inputs: Arrays, cotangents: Arrays, wrt: list[str]) -> Result:
+        result = self.pipeline.gradient(self._joined(inputs), cotangents=self._joined(cotangents), wrt=wrt)
+        return Result(_split(result.outputs), _split(result.gradients))
+
+    def _joined(self, arrays: Arrays) -> Arrays:
+        names = {spec.name for spec in (*self.pipeline.inputs, *self.pipeline.outputs) if spec.dtype in PART_TYPES}
+        return {name: as_complex(array) if name in names else array for name, array in arrays.items()}
+
+
+def _split(arrays: Arrays) -> Arrays:
+    return {name: as_real(array) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -142,7 +167,7 @@ UNMEASURABLE = Comparison(np.nan, np.nan, np.inf)
 class Point:
     """The weighted sum of a pipeline's outputs, around these inputs."""
 
-    pipeline: Compiled
+    pipeline: InParts
     inputs: Arrays
     weights: Arrays
     wrt: list[str]
@@ -190,7 +215,7 @@ class Point:
 
     def _rise(self, name: str, moved: NDArray[Any]) -> tuple[float, float]:
         """How much the sum changes, and the size of the terms that round in it."""
-        outputs = self.pipeline.forward(self.inputs | {name: moved}).outputs
+        outputs = self.pipeline.forward(self.inputs | {name: moved})
         rise = size = 0.0
         for output, weight in self.weights.items():
             before, after = self.result.outputs[output], outputs[output]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
+from gradpipe.dtypes import INEXACT
 from gradpipe.errors import Error, pointer_to
 from gradpipe.language.models import Pipeline
 from gradpipe.names import declared
@@ -38,7 +39,7 @@ class Compiled(Protocol):
 
 def varied_inputs(compiled: Compiled, wrt: Sequence[str] | None, batch: Collection[str] = ()) -> list[str]:
     """The inputs that `wrt` names, each once and spelt as declared; by default the differentiable, unbatched ones."""
-    floats = [spec.name for spec in compiled.inputs if spec.dtype.startswith("float")]
+    floats = [spec.name for spec in compiled.inputs if spec.dtype in INEXACT]
     names = [declared(name, floats, "a float input", pointer_to("wrt", n)) for n, name in enumerate(wrt or ())]
     names = names or [name for name in compiled.wrt if name not in batch]
     if not names:

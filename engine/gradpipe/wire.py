@@ -21,7 +21,7 @@ LENGTH_BYTES = 8
 ALIGNMENT = 64
 NUMPY_MAX_RANK = 64
 
-Tag = Literal["BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "F32", "F64"]
+Tag = Literal["BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "F32", "F64", "C64", "C128"]
 DTYPES: dict[Tag, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
     "I8": np.dtype("i1"),
@@ -35,6 +35,8 @@ DTYPES: dict[Tag, np.dtype[Any]] = {
     "F16": np.dtype("<f2"),
     "F32": np.dtype("<f4"),
     "F64": np.dtype("<f8"),
+    "C64": np.dtype("<c8"),
+    "C128": np.dtype("<c16"),  # our own tag: the format has none for it
 }
 TAGS = {dtype: tag for tag, dtype in DTYPES.items()}
 
@@ -92,8 +94,11 @@ def encode(tensors: Mapping[str, ArrayLike], metadata: Mapping[str, str] | None 
 
 def _little_endian(name: str, tensor: ArrayLike) -> np.ndarray:
     array = np.asarray(tensor)
-    if array.dtype.kind not in "biuf" or (dtype := array.dtype.newbyteorder("<")) not in TAGS:
-        raise Error("invalid_request", f"{name!r} holds {array.dtype}; a tensor holds bools, integers or floats.")
+    if array.dtype.kind not in "biufc" or (dtype := array.dtype.newbyteorder("<")) not in TAGS:
+        raise Error(
+            "invalid_request",
+            f"{name!r} holds {array.dtype}; a tensor holds bools, integers, floats or complex numbers.",
+        )
     return np.asarray(array, dtype, order="C")
 
 

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 from pydantic_core import to_json
 
+from gradpipe.dtypes import PART_TYPES, as_complex, as_real
 from gradpipe.errors import Error
 from gradpipe.language.models import Dtype
 from gradpipe.wire import NUMPY_MAX_RANK
@@ -30,6 +31,8 @@ def decode(tensor: Tensor, pointer: str, dtype: str | None = None, scalar: bool 
             array = _from_base64(tensor.base64, tensor.dtype or dtype)
         else:
             array = _from_lists([] if tensor.data is None else tensor.data)
+            if (wanted := tensor.dtype or dtype) in PART_TYPES:
+                array = _from_parts(convert(array, PART_TYPES[wanted]))
             array = array if tensor.dtype is None else convert(array, tensor.dtype)
         if tensor.shape is not None:
             return _reshape(array, tuple(tensor.shape))
@@ -41,9 +44,11 @@ def decode(tensor: Tensor, pointer: str, dtype: str | None = None, scalar: bool 
 
 def convert(array: np.ndarray, dtype: str) -> np.ndarray:
     """Rounds to a float type. To any other, a value that would change is a ValueError."""
+    if array.dtype.kind == "c" and dtype not in PART_TYPES:
+        raise ValueError(f"is complex, which {dtype} cannot hold")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
-    if converted.dtype.kind == "f":
+    if converted.dtype.kind in "fc":
         return converted
     changed = converted != array
     if array.dtype.kind == "f":  # At the ends of int64, a float may stand for an integer that is beyond them.
@@ -69,11 +74,11 @@ def encode(value: Any, encoding: Encoding = "auto") -> Iterator[bytes]:
 
 def encoded_bytes(array: np.ndarray, encoding: Encoding) -> int:
     """An upper bound."""
-    return array.nbytes * 4 // 3 if encoding == "base64" else array.size * LONGEST_NUMBER_BYTES
+    return array.nbytes * 4 // 3 if encoding == "base64" else as_real(array).size * LONGEST_NUMBER_BYTES
 
 
 def _encode_array(array: np.ndarray, encoding: Encoding) -> Iterator[bytes]:
-    flat = array.reshape(-1)
+    flat = as_real(array).reshape(-1)
     pieces = (flat[start : start + PIECE_ELEMENTS] for start in range(0, flat.size, PIECE_ELEMENTS))
     yield b'{"dtype":"%b","shape":%b,' % (DTYPE_NAMES[array.dtype], to_json(array.shape))
     if encoding == "base64" or (encoding == "auto" and not _any_client_can_read(flat)):
@@ -121,6 +126,13 @@ def _from_lists(data: Any) -> np.ndarray:
     if len(shape) > NUMPY_MAX_RANK:
         raise ValueError(f"has {len(shape)} axes, more than any array can")
     return _from_numbers(level, types).reshape(shape)
+
+
+def _from_parts(parts: np.ndarray) -> np.ndarray:
+    """A flat list in which each imaginary part follows its real part, or nested lists that end in such pairs."""
+    if parts.size % 2 or (parts.ndim > 1 and parts.size and parts.shape[-1] != 2):
+        raise ValueError("is complex, so its data must hold each real part followed by its imaginary part")
+    return as_complex(parts.reshape(-1, 2) if parts.ndim == 1 else parts) if parts.size else parts
 
 
 def _from_numbers(values: list[Any], types: set[type]) -> np.ndarray:

@@ -116,7 +116,7 @@ def test_files_of_numpy_and_safetensors_are_read():
     ("file", "message"),
     [
         (saved(np.array([{}]), allow_pickle=True), "holds object"),
-        (saved(np.zeros(2, complex)), "holds complex128"),
+        (saved(np.zeros(2, "datetime64[s]")), "holds datetime64"),
         (saved(np.zeros(9))[:-8], "64 bytes follow"),
         (saved(np.zeros(9))[:20], "not a valid .npy file"),
         (saved(np.array([1, 2**63], "uint64")), r"at \[1\] is not a value of int64"),

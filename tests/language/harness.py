@@ -39,8 +39,11 @@ def results(document, values, settings=DEFAULTS):
     """The outputs by name, and the texts of the warnings."""
     model = lowered(document, settings)
     arguments = [np.asarray(values.get(item.spec.name, item.default), item.spec.dtype) for item in model.inputs]
-    arrays = interpret(model.program, arguments)
-    outputs = {output.spec.name: array for output, array in zip(model.outputs, arrays, strict=False)}
+    arrays = interpret(model.program, [np.stack([a.real, a.imag], -1) if np.iscomplexobj(a) else a for a in arguments])
+    outputs = {
+        output.spec.name: array.view(output.spec.dtype)[..., 0] if "complex" in output.spec.dtype else array
+        for output, array in zip(model.outputs, arrays, strict=False)
+    }
     flags = arrays[len(outputs) :]
     return outputs, [notice.text for notice, flag in zip(model.program.notices, flags, strict=True) if flag]
 
@@ -61,7 +64,7 @@ def assert_same(actual, expected):
     """The same type and shape, and values that agree to that type's precision."""
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind in "fc":
         tolerance = 50 * np.finfo(expected.dtype).eps
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
     else:

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from language.harness import DEFAULTS, declare, lowered, pipeline, results, run
 
 from gradpipe import Error
-from gradpipe.language.operations import OPERATIONS
+from gradpipe.language.advice import FUNCTIONS
 from gradpipe.language.reductions import REDUCTIONS
 from gradpipe.runtime.compiler import with_deep_stack
 from gradpipe.settings import EngineSettings
@@ -35,18 +35,45 @@ def refusal(stages, settings=DEFAULTS, **fields):
         ("uniform(é, 1)", 1, "integers"),
         ("1 + x.sum()", 5, "sum(x)"),
         ("__import__('os')", 1, "no function"),
-        ("x[1:]", 3, "slices"),
-        ("m[0][1]", 1, "x[i, j]"),
-        ("m @ m", 1, "index notation"),
+        ("np.exp(x)", 1, "drop the prefix, and write exp("),
+        ("2 * jnp.linalg.norm(x)", 5, "drop the prefix, and write norm("),
+        ("np.pi", 1, "write pi"),
+        ("np.dot(x, x)", 1, "a @ b"),
+        ("dot(x, x)", 1, "a @ b"),
+        ("x.astype(float32)", 1, "a cast"),
+        ("x.dtype", 1, "the attributes are"),
+        ("x[: argmax(x)]", 3, "use a generator"),
+        ("x[..., ...]", 8, "only one"),
+        ("m @ 2", 3, "write *"),
+        ("(x, x) + x", 1, "square brackets"),
+        ("[x, 1]", 1, "item 1 has 0"),
+        ("x.shape[1]", 9, "no item 1"),
+        ("x.mT", 1, "at least 2"),
+        ("sum(m, axis=2)", 1, "from -2 to 1"),
+        ("sum(m, axis=(0, -2))", 1, "twice"),
+        ("sum(m, axis=n)", 13, "a constant"),
+        ("sum(m, dim=0)", 1, "sum(a, axis=..., keepdims=...)"),
+        ("exp(x, out=x)", 1, "no keywords"),
+        ("reshape(x)", 1, "needs its argument `shape`"),
+        ("reshape(m, (-1, -1))", 1, "Only one"),
+        ("zeros(2, 3)", 10, "`dtype`"),
+        ("zeros(argmax(x))", 7, "size expression"),
+        ("concatenate(x, x)", 13, "[a, b]"),
+        ("transpose(m, [0])", 1, "list them all"),
+        ("pad(x, 1, 'mirror')", 11, "'reflect'"),
+        ("einsum('ij->ik', m)", 1, "after ->"),
+        ("einsum('ij,j', x, x)", 1, "a letter for each"),
+        ("einsum('i+j', m)", 1, "not subscripts"),
+        ("x < 1j", 3, "no order"),
+        ("max(x * 1j)", 1, "no order"),
+        ("tanh(1j)", 1, "no complex numbers"),
+        ("float64(1j)", 1, "real(z)"),
         ("x is x", 1, "=="),
         ("x in x", 1, "not supported"),
-        ("'{0}'", 1, "literals"),
-        ("1j", 1, "real numbers"),
-        ("[1, 2]", 1, "not supported"),
+        ("'{0}'", 1, "a number or an array"),
         ("(z := 1)", 2, "not supported"),
         ("lambda: 1", 1, "`functions`"),
         ("9223372036854775808", 1, "1e20"),
-        ("sum(m, axis=0)", 1, "generator"),
         ("sum([k for k in range(3)])", 5, "square brackets"),
         ("exp(k for k in range(3))", 4, "reduction"),
         ("sum(v for v in x)", 11, "range"),
@@ -57,12 +84,12 @@ def refusal(stages, settings=DEFAULTS, **fields):
         ("sum(1 for k in range(3)) + k", 28, "'k' is not defined"),
         ("argmax(m[i, j] for i in range(3) for j in range(3))", 38, "one `for`"),
         ("exp(x, x)", 1, "1 argument, not 2"),
-        ("sum(x, x)", 1, "1 argument, not 2"),
+        ("sum(x, 0, 1)", 1, "at most 2 arguments"),
         ("logaddexp(x)", 1, "2 or more"),
         ("sqr(x)", 1, "did you mean 'sqrt'"),
         ("exp + 1", 1, "call it"),
         ("x(0)", 1, "square brackets"),
-        ("m[0]", 1, "2 axes"),
+        ("m[0, 0, 0]", 1, "2 axes"),
         ("n[0]", 1, "0 axes"),
         ("x[n / 2]", 3, "//"),
         ("y + 1", 1, "scan"),
@@ -75,6 +102,11 @@ def test_a_bad_expression(text, column, words):
     error = refusal(text, blocks=[COPY])
     assert (error.code, error.pointer, error.column) == ("invalid_pipeline", "/stages/0/expr", column)
     assert words in error.detail
+
+
+@pytest.mark.parametrize("name", ["log3", "elu", "gelu", "cumulative_sum", "sinc", "eig", "cosm", "nansum", "erfcx"])
+def test_another_function_is_never_suggested(name):
+    assert "did you mean" not in refusal(f"{name}(x)").detail
 
 
 def loop(**fields):
@@ -100,7 +132,7 @@ STACK = [{"name": "all", "of": "1", "mode": "stack"}]
         ({"expr": "1", "shape": ["é"]}, "/shape/0", "integer"),
         ({"expr": "1", "shape": ["argmax(x)"]}, "/shape/0", "size expression"),
         ({"index": ["i"], "expr": "x"}, "/expr", "subscripts"),
-        ({"index": ["i"], "expr": "copy(x)"}, "/expr", "whole-array"),
+        ({"index": ["i"], "expr": "copy(x)"}, "/expr", "subscripts"),
         ({"index": ["i"], "expr": "x[i + 1]"}, "/index/0", "`shape`"),
         ({"index": ["i", "i"], "expr": "1"}, "/index/1", "already defined"),
         ({"index": ["i"], "shape": [], "expr": "1"}, "/shape", "one for each"),
@@ -235,8 +267,9 @@ def test_up_to_the_limits(text, expected):
 
 
 ATOMS = ["x", "m", "n", "é", "k", "X0", "0", "1", "-1", "2.5", "True", "inf", "1e400", "9223372036854775807"]
-CALLEES = sorted({*filter(str.isidentifier, OPERATIONS), *REDUCTIONS, "copy", "f"} - {"and", "or", "not"})
-INFIX = ["+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>", "<", "==", ">=", "and", "or"]
+ATOMS += ["2j", "None", "'ij,j'", "x.shape", "()", "[]"]
+CALLEES = sorted({*FUNCTIONS, "copy", "f"})
+INFIX = ["+", "-", "*", "/", "//", "%", "**", "&", "|", "^", "<<", ">>", "<", "==", ">=", "and", "or", "@"]
 MARKS = ["(", ")", "[", "]", ",", "if", "else", "for", "in", "range", "not", "~", ":", "{", "'", "\\", "\n", "."]
 
 
@@ -247,6 +280,8 @@ def compound(parts):
         st.builds("({} {})".format, st.sampled_from(["-", "~", "not"]), parts),
         st.builds("({} if {} else {})".format, parts, parts, parts),
         st.builds("{}({})".format, st.sampled_from(CALLEES), listed),
+        st.builds("({})[{}:{}:{}]".format, parts, *[parts | st.just("")] * 3),
+        st.builds("[{}]".format, listed),
         st.builds("{}[{}]".format, st.sampled_from(["x", "m"]), listed),
         st.builds("{}({} for k in range({}) if {})".format, st.sampled_from(REDUCTIONS), parts, listed, parts),
     )
@@ -270,6 +305,6 @@ def test_any_text_gives_a_program_or_a_clear_error(text, field):
     try:
         lowered(pipeline(stage, VALUES, blocks=[COPY], functions=[function("v * v", derivatives=["v"])]))
     except Error as error:
-        assert error.code in ("invalid_pipeline", "shape_mismatch", "too_large")
+        assert error.code in ("invalid_pipeline", "shape_mismatch", "too_large", "out_of_bounds", "arithmetic_error")
         assert error.pointer.startswith("/stages/0/")
         assert error.code != "invalid_pipeline" or 1 <= error.column <= len(text) + 20

@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as hnp
 from service.samples import problem
 
 from gradpipe import Error
+from gradpipe.dtypes import as_real
 from gradpipe_service import json_tensors
 from gradpipe_service.schemas.tensors import Tensor
 
@@ -26,7 +27,7 @@ def decoded(**fields):
 def test_every_number_survives_the_round_trip(array, encoding):
     back = decoded(**encoded(array, encoding))
     np.testing.assert_array_equal(back, array, strict=True)
-    assert (np.signbit(back) == np.signbit(array))[array == 0].all()
+    assert (np.signbit(as_real(back)) == np.signbit(as_real(array)))[as_real(array) == 0].all()
 
 
 @pytest.mark.parametrize("encoding", ["data", "base64"])

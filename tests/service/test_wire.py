@@ -11,7 +11,7 @@ from gradpipe import Error, wire
 
 quick = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 shapes = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
-arrays = hnp.arrays(st.sampled_from(list(wire.TAGS)), shapes)
+arrays = hnp.arrays(st.sampled_from([dtype for dtype, tag in wire.TAGS.items() if tag != "C128"]), shapes)
 files = st.dictionaries(st.sampled_from(["x", "inputs/é", "metadata", "a b"]), arrays)
 
 

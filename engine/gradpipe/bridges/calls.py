@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gradpipe.dtypes import INEXACT
 from gradpipe.errors import Error
-from gradpipe.ir.dtypes import FLOATS
 from gradpipe.results import TensorSpec
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def name_arguments(pipeline: AnyPipeline, positional: Sequence[Any], named: Mapp
 
 
 def float_names(specs: Iterable[TensorSpec]) -> list[str]:
-    return [spec.name for spec in specs if spec.dtype in FLOATS]
+    return [spec.name for spec in specs if spec.dtype in INEXACT]
 
 
 def one_or_all(outputs: Sequence[Any]) -> Any:

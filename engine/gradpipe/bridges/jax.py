@@ -61,7 +61,8 @@ class Call:
             # Each item needs a gradient of its own, even for an input that all share.
             batch, items = _as_batch(inputs, self.inputs, mapped, wrt)
             _, cotangents = _as_batch(cotangents, self.outputs, mapped, cotangents)
-            return self.pipeline.gradient(self.constants | items, cotangents, wrt, batch=batch).gradients
+            result = self.pipeline.gradient(self.constants | items, _conjugates(cotangents), wrt, batch=batch)
+            return _conjugates(result.gradients)
 
         return _callback(run, {name: self.inputs[name] for name in wrt}, inputs, cotangents)
 
@@ -74,7 +75,8 @@ class Call:
 
     def hvp(self, wrt: list[str], inputs: Values, tangents: Values, cotangents: Values) -> Values:
         def run(inputs: Arrays, tangents: Arrays, cotangents: Arrays) -> Arrays:
-            return self.pipeline.hvp(self.constants | inputs, tangents, cotangents, wrt).products
+            result = self.pipeline.hvp(self.constants | inputs, tangents, _conjugates(cotangents), wrt)
+            return _conjugates(result.products)
 
         types = {name: self.inputs[name] for name in wrt}
         return _callback(run, types, inputs, tangents, cotangents, batched=False)
@@ -107,6 +109,11 @@ def _differentiable(call: Call) -> Callable[[Values], Values]:
     function = jax.custom_vjp(call.forward)
     function.defvjp(record, pull_back, symbolic_zeros=True)
     return function
+
+
+def _conjugates(arrays: Arrays) -> Arrays:
+    """JAX's complex cotangents are the conjugates of ours."""
+    return {name: np.asarray(np.conj(array)) if array.dtype.kind == "c" else array for name, array in arrays.items()}
 
 
 def _with_jvp(function: Callable[..., Values], rule: Callable[..., Any]) -> Callable[..., Values]:

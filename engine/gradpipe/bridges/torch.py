@@ -67,7 +67,7 @@ class Forward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
         call = replace(ctx.call, wrt=ctx.call.needed(ctx.needs_input_grad[1:]))
-        floats = [cotangent for cotangent in cotangents if cotangent.is_floating_point()]
+        floats = [cotangent for cotangent in cotangents if cotangent.is_floating_point() or cotangent.is_complex()]
         gradients = Backward.apply(call, *ctx.saved_tensors, *floats)  # type: ignore[no-untyped-call]
         return None, *map(dict(zip(call.wrt, gradients, strict=True)).get, call.names)
 

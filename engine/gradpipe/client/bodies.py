@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from pydantic import TypeAdapter
 
 from gradpipe import wire
+from gradpipe.dtypes import PART_TYPES, TENSOR_TYPES, as_complex, part_type
 from gradpipe.errors import Error, pointer_to
-from gradpipe.ir.dtypes import DTYPES
 
 if TYPE_CHECKING:  # Imported when needed: most clients can do without them, and without SciPy.
     from gradpipe.checking import CheckResult
@@ -66,8 +66,10 @@ def as_array(value: ArrayLike, pointer: str) -> np.ndarray:
         array = np.asarray(value)
     except ValueError as reason:
         raise Error("invalid_request", f"This is not a tensor: {reason}", pointer) from None
-    if array.dtype.kind not in "biuf":
-        raise Error("invalid_request", f"A tensor holds bools, integers or floats, not {array.dtype}.", pointer)
+    if array.dtype.kind not in "biufc":
+        raise Error(
+            "invalid_request", f"A tensor holds bools, integers, floats or complex numbers, not {array.dtype}.", pointer
+        )
     return array
 
 
@@ -78,7 +80,13 @@ def as_json(tensors: Tensors, *path: str) -> dict[str, Any]:
         if isinstance(tensor, StoredTensor):
             return {"ref": tensor.ref}
         array = as_array(tensor, pointer_to(*path, name))
-        dtype = array.dtype.name if array.dtype.name in DTYPES else "float64"
+        dtype = (
+            array.dtype.name
+            if array.dtype.name in TENSOR_TYPES
+            else "complex128"
+            if array.dtype.kind == "c"
+            else "float64"
+        )
         return {
             "dtype": dtype,
             "shape": array.shape,
@@ -91,7 +99,8 @@ def as_json(tensors: Tensors, *path: str) -> dict[str, Any]:
 def from_json(tensor: dict[str, Any]) -> np.ndarray:
     if "base64" in tensor:
         return np.frombuffer(bytearray(base64.b64decode(tensor["base64"])), tensor["dtype"]).reshape(tensor["shape"])
-    return np.array(tensor["data"], tensor["dtype"]).reshape(tensor["shape"])
+    data = np.array(tensor["data"], part_type(tensor["dtype"]))
+    return (as_complex(data.reshape(-1, 2)) if tensor["dtype"] in PART_TYPES else data).reshape(tensor["shape"])
 
 
 def read_check(reply: dict[str, Any]) -> "CheckResult":

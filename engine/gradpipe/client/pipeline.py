@@ -21,8 +21,8 @@ from gradpipe.client.bodies import (
     writable_body,
 )
 from gradpipe.client.connection import Connection
+from gradpipe.dtypes import INEXACT
 from gradpipe.errors import Error, pointer_to
-from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline
 from gradpipe.results import Explanation, Result, Signature, TensorSpec
 
@@ -48,7 +48,7 @@ class RemotePipeline:
         self.wrt = [
             spec.name
             for spec, declared in zip(self.inputs, pipeline.inputs or [], strict=True)
-            if spec.dtype in FLOATS and declared.differentiable is not False
+            if spec.dtype in INEXACT and declared.differentiable is not False
         ]
         self._connection = connection
         self._path = f"/v1/pipelines/{self.id}"

@@ -26,6 +26,16 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
 
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        if prod(shape) != self.size:
+            raise ValueError(f"An array of shape {self.shape} can't take the shape {shape}.")
+        return DeviceArray(self._device, self._address, shape, self.dtype, self)
+
+    def view(self, dtype: DTypeLike) -> "DeviceArray":
+        """The same bytes as another type, which changes the last extent as in NumPy."""
+        last = self.shape[-1] * self.itemsize // np.dtype(dtype).itemsize
+        return DeviceArray(self._device, self._address, (*self.shape[:-1], last), dtype, self)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("An array on the GPU can't be viewed on the host without a copy.")

@@ -8,9 +8,9 @@ from typing import Literal, get_args
 import numpy as np
 
 from gradpipe import wire
+from gradpipe.dtypes import TENSOR_TYPES, part_type
 from gradpipe.errors import Error
 from gradpipe.files import npy, png, text
-from gradpipe.ir.dtypes import DTYPES
 
 __all__ = ["load_tensor", "read_tensor", "write_tensor"]
 
@@ -34,8 +34,8 @@ def read_tensor(
     Without `format`, the first bytes tell. `shape` is filled in `order`: with `F`, the first index runs fastest.
     """
     file = memoryview(data)
-    if dtype is not None and dtype not in DTYPES:
-        raise Error("invalid_request", f"{dtype!r:.40} is not a dtype. Choose from {', '.join(DTYPES)}.")
+    if dtype is not None and dtype not in TENSOR_TYPES:
+        raise Error("invalid_request", f"{dtype!r:.40} is not a dtype. Choose from {', '.join(TENSOR_TYPES)}.")
     match format or _recognise(file):
         case "npy":
             array = npy.read(file)
@@ -46,7 +46,7 @@ def read_tensor(
         case "csv" | "text" if not file and shape is not None:
             array = np.empty(0)
         case "csv" | "text":
-            array = text.read(file, dtype, wrapped=shape is not None)
+            array = text.read(file, dtype and part_type(dtype), wrapped=shape is not None)
             array = array.T if order == "F" else array
         case unknown:
             raise _unknown_format(unknown)
@@ -69,6 +69,8 @@ def load_tensor(
 
 def write_tensor(array: np.ndarray, format: Format = "npy", order: Order = "C") -> bytes:
     """A file that holds every value exactly. `order` lays out text and `.npy`."""
+    if array.dtype.kind == "c" and format not in ("npy", "safetensors"):
+        raise Error("invalid_request", f"A {format} file can't hold complex numbers. Choose npy or safetensors.")
     match format:
         case "npy":
             return npy.write(np.asarray(array, order=order))
@@ -112,9 +114,11 @@ def _reshape(array: np.ndarray, shape: Sequence[int], order: Order) -> np.ndarra
 
 def _convert(array: np.ndarray, dtype: str) -> np.ndarray:
     """Floats are rounded; any other dtype must hold each value exactly."""
+    if array.dtype.kind == "c" and np.dtype(dtype).kind != "c":
+        raise Error("invalid_request", f"The file holds complex numbers, which {dtype} can't. Choose a complex dtype.")
     with np.errstate(invalid="ignore", over="ignore"):
         converted = np.asarray(array, dtype, order="C")
-    if converted.dtype.kind != "f" and converted.dtype != array.dtype and (changed := converted != array).any():
+    if converted.dtype.kind not in "fc" and converted.dtype != array.dtype and (changed := converted != array).any():
         where = [int(index) for index in np.unravel_index(changed.argmax(), array.shape)]
         raise Error("invalid_request", f"{array[*where]} at {where} is not a value of {dtype}. Choose another dtype.")
     return converted

@@ -18,8 +18,8 @@ def read(file: memoryview) -> np.ndarray:
         major, _ = np.lib.format.read_magic(start)
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(start)
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            raise Error("invalid_request", f"The file holds {dtype!s:.80}; a tensor holds bools, integers or floats.")
+        if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+            raise Error("invalid_request", f"The file holds {dtype!s:.80}; a tensor holds numbers of up to 64 bits.")
         data = file[start.tell() :]
         if len(data) != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"its header announces {dtype} of shape {list(shape)}, but {len(data)} bytes follow")

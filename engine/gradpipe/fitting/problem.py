@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from gradpipe.dtypes import as_real
 from gradpipe.errors import Error, pointer_to
 from gradpipe.fitting.job import Job, Method, Options
 from gradpipe.fitting.objectives import Loss, Matrix, Objective, Residuals, Vector
@@ -45,7 +46,7 @@ class Problem:
     def check(self, method: Method) -> None:
         """Raises those errors of `objective` that show without a run."""
         name, dtype = self._output.name, self._output.dtype
-        if not dtype.startswith("float"):
+        if not (dtype.startswith("float") or (dtype.startswith("complex") and method == "least_squares")):
             raise Error("invalid_request", f"minimize lowers the first output, {name}, so make it a float, not {dtype}")
         if method == "least_squares" and self._batch:
             detail = "least_squares takes no batch: give the residuals an axis for the items, or use lbfgs"
@@ -83,14 +84,15 @@ class Problem:
         return float(result.outputs[self._output.name].sum(dtype=np.float64)), self.unknowns.flatten(result.gradients)
 
     def _residuals(self, point: Vector) -> Vector:
-        return self._compiled.forward(self._at(point)).outputs[self._output.name].astype(np.float64).ravel()
+        return as_real(self._compiled.forward(self._at(point)).outputs[self._output.name]).astype(np.float64).ravel()
 
     def _jacobian(self, point: Vector) -> Matrix:
         result, output = self._compiled.jacobian(self._at(point), wrt=self.unknowns.names), self._output.name
-        count = result.outputs[output].size
-        blocks = [
-            result.jacobians[f"{output}/{name}"].reshape(count, like.size) for name, like in self.unknowns.start.items()
-        ]
+        residuals, blocks = result.outputs[output], []
+        for name, like in self.unknowns.start.items():
+            block = as_real(result.jacobians[f"{output}/{name}"])
+            block = np.moveaxis(block, -1, residuals.ndim) if residuals.dtype.kind == "c" else block
+            blocks.append(block.reshape(as_real(residuals).size, as_real(like).size))
         return np.hstack(blocks, dtype=np.float64)
 
 

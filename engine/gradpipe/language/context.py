@@ -1,42 +1,26 @@
 """What every part of the lowering shares: the program so far, the meaning of each symbol, and the current stage."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from gradpipe.ir.dtypes import FLOATS
+from gradpipe.ir.dtypes import FLOATS, INT
 from gradpipe.ir.expr import Expr, Tensor, Var
-from gradpipe.ir.statements import Notice
+from gradpipe.ir.statements import Notice, fill
 from gradpipe.language import tree
+from gradpipe.language.arrays import Array
+from gradpipe.language.deferred import Deferred, Range
 from gradpipe.language.frames import Frame
-from gradpipe.language.reductions import Range
 from gradpipe.language.sites import Site
-from gradpipe.language.values import Value
 from gradpipe.settings import EngineSettings
 
 
 @dataclass(frozen=True)
-class Array:
-    """A tensor under one of its names. `shape` equals the tensor's, but a block may spell it otherwise.
+class Binding:
+    """What a name means. While a scan defines it, `order` holds the scan's loops."""
 
-    While a scan defines it, `order` holds the scan's loops.
-    """
-
-    name: str
-    tensor: Tensor
-    shape: tuple[Expr, ...]
+    array: Array
     boundary: str | None = None
     order: tuple[Range, ...] = ()
-
-    @staticmethod
-    def of(tensor: Tensor, boundary: str | None = None) -> "Array":
-        return Array(tensor.name, tensor, tensor.shape, boundary)
-
-    @property
-    def dtype(self) -> str:
-        return self.tensor.dtype
-
-
-Binding = Array | Value
 
 
 @dataclass
@@ -48,18 +32,29 @@ class Unit:
 
     settings: EngineSettings
     float_type: str
-    call_block: Callable[["Context", tree.Call], Binding]
+    call_block: Callable[["Context", tree.Call], tuple[Array, ...]]
     root: Frame = field(default_factory=Frame)
     bindings: dict[tree.Symbol, Binding] = field(default_factory=dict)
-    # The scalars that size expressions may load: integer inputs, and counts.
-    sizes: set[Tensor] = field(default_factory=set)
     # The text that each extent came from.
     spellings: dict[Expr, str] = field(default_factory=dict)
-    notices: dict[tree.Place, Notice] = field(default_factory=dict)
+    notices: dict[str, Notice] = field(default_factory=dict)
+    # Stored arrays and procedures by what they compute, so that one which is asked for twice is computed once.
+    deferred: dict[Hashable, Sequence[Deferred]] = field(default_factory=dict)
     work: int = 0
 
     def is_size(self, value: Expr) -> bool:
-        return value.dtype not in FLOATS and value.tensors <= self.sizes
+        return value.dtype not in FLOATS and value.tensors <= self.root.sizes
+
+    def is_fixed(self, value: Expr) -> bool:
+        """Whether it is a size that no loop changes, as an extent must be."""
+        return self.is_size(value) and value.free <= self.root.homes.keys() and not self.root.level_of(value)
+
+    def flag(self, name: str, stage: str, warning: str) -> Tensor:
+        """A scalar that starts as 0. The run gives the warning if it ends as anything else."""
+        if warning not in self.notices:
+            self.notices[warning] = Notice(self.root.allocate(name, INT, (), stage), warning)
+            self.root.emit(*fill(self.notices[warning].flag, 0))
+        return self.notices[warning].flag
 
 
 @dataclass(frozen=True)
@@ -93,12 +88,15 @@ class Context:
             raise self.place.past_limit(what, "max_nodes", limit)
 
     def allocate(self, name: str, dtype: str, shape: Sequence[Expr] = ()) -> Tensor:
-        if len(shape) > (limit := self.unit.settings.max_rank):
-            raise self.place.past_limit(f"{name!r} has {len(shape)} axes", "max_rank", limit)
+        self.check_rank(repr(name), len(shape))
         return self.frame.allocate(name, dtype, shape, self.stage)
+
+    def check_rank(self, what: str, rank: int) -> None:
+        if rank > (limit := self.unit.settings.max_rank):
+            raise self.place.past_limit(f"{what} has {rank} axes", "max_rank", limit)
 
     def bind_variable(self, symbol: tree.Symbol) -> Var:
         """A formal variable for an axis."""
         var = Var(symbol.name)
-        self.unit.bindings[symbol] = Value.of(var)
+        self.unit.bindings[symbol] = Binding(Array.scalar(var))
         return var

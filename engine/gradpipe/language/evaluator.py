@@ -1,21 +1,31 @@
-"""From an expression's tree to its typed value. Functions are inlined on the way."""
+"""From an expression's tree to its typed value, an `Array`. Functions are inlined on the way."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from itertools import groupby
+from typing import Any
 
+from gradpipe.dtypes import INEXACT, PART_TYPES, part_type
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
-from gradpipe.ir.expr import Const, Expr
+from gradpipe.ir.expr import Const, Expr, Var
+from gradpipe.ir.rewrite import replacing
 from gradpipe.language import tree
-from gradpipe.language.context import Array, Binding, Context
-from gradpipe.language.operations import OPERATIONS, Use
-from gradpipe.language.reads import read
-from gradpipe.language.reductions import Domain, Range, reduce, without_surrogates
+from gradpipe.language.applications import Application
+from gradpipe.language.arrays import Array, Axis, shared_index
+from gradpipe.language.builtins import BUILTINS
+from gradpipe.language.builtins.along import reduced
+from gradpipe.language.builtins.arguments import Argument, Results, to_array, to_constant
+from gradpipe.language.builtins.products import matmul
+from gradpipe.language.context import Binding, Context
+from gradpipe.language.deferred import Domain, Range, without_surrogates
+from gradpipe.language.operations import Use
 from gradpipe.language.scopes import counted
-from gradpipe.language.shapes import Axis, Broadcast, axes_of, demand_not_huge, demand_not_negative
-from gradpipe.language.values import Value, arithmetic_type, convert, float_type, promoted
+from gradpipe.language.shapes import demand_not_huge, demand_not_negative
+from gradpipe.language.subscripts import Subscript, Window, subscripted, window
+from gradpipe.language.values import Complex, Scalar, Value, arithmetic_type, float_type, promoted, rewritten
 
 LONG_SUM = 32
 NOT_A_SIZE = (
@@ -26,156 +36,255 @@ NOT_A_SIZE = (
 
 @dataclass(frozen=True)
 class Evaluator:
-    """`ambient` is the type of a float that meets no other. Without a `broadcast`, this is index notation.
+    """`ambient` is the type of a float that meets no other.
 
     `lone_subscripts` collects the axes that each name subscripts all by itself.
     """
 
     context: Context
     ambient: str
-    broadcast: Broadcast | None = None
     lone_subscripts: dict[tree.Symbol, list[Axis]] = field(default_factory=lambda: defaultdict(list))
-    calls: dict[Hashable, Value] = field(default_factory=dict)
-    reductions: dict[tree.Reduce, Value] = field(default_factory=dict, init=False)
+    calls: dict[Hashable, Array] = field(default_factory=dict)
+    known: dict[tree.Node, Argument] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def for_type(context: Context, dtype: str | None, broadcast: Broadcast | None = None) -> "Evaluator":
+    def for_type(context: Context, dtype: str | None) -> "Evaluator":
         """For an expression whose result is to be cast to `dtype`."""
-        return Evaluator(context, dtype if dtype in FLOATS else context.unit.float_type, broadcast)
+        return Evaluator(context, part_type(dtype) if dtype in INEXACT else context.unit.float_type)
 
-    def use(self, name: str, place: tree.Place) -> Use:
-        return Use(name, place, self.ambient, self.context.title)
+    def use(self, name: str, place: tree.Place) -> Application:
+        return Application(name, place, self.ambient, self.context.title, self.context)
 
-    def result(self, node: tree.Node, dtype: str | None = None) -> Expr:
-        value = self.value(node).settled(self.ambient)
-        return convert(value, dtype or value.dtype)
+    def result(self, node: tree.Node, dtype: str | None = None) -> Array:
+        return self.cast(self.array(node), dtype, node.place)
+
+    def cast(self, array: Array, dtype: str | None, place: tree.Place) -> Array:
+        use = self.use("dtype", place)
+        if array.is_complex and dtype and dtype not in PART_TYPES:
+            raise place.error(
+                f"This expression is complex, but must be {dtype}; give a complex `dtype`, or take real(z) or abs(z)"
+            )
+        return use(dtype, array) if dtype else use.settled(array)
+
+    def element(self, node: tree.Node, dtype: str | None = None) -> Array:
+        """An expression in index notation."""
+        return single(self.result(node, dtype), node)
+
+    def integers(self, node: tree.Node, what: str) -> Array:
+        array = self.array(node)
+        if array.value.parts[0].is_float:
+            raise node.place.error(f"{what} must be an integer, not a float; divide with //, or cast with int64(...)")
+        return Array(array.axes, Value.of(array.value.parts[0].to(INT)))
 
     def integer(self, node: tree.Node, what: str) -> Expr:
-        value = self.value(node)
-        if value.is_float:
-            raise node.place.error(f"{what} must be an integer, not a float; divide with //, or cast with int64(...)")
-        return value.to(INT)
+        return single(self.integers(node, what), node).expr
 
-    def value(self, node: tree.Node) -> Value:
+    def array(self, node: tree.Node) -> Array:
+        value = self.evaluate(node)
+        if type(value) is tuple:
+            raise node.place.error("A tuple is not supported here: an array takes square brackets, as in [a, b]")
+        return to_array(self.use("an operand", node.place), value)
+
+    def evaluate(self, node: tree.Node) -> Argument:
+        if node not in self.known:
+            self.known[node] = self._evaluate(node)
+        return self.known[node]
+
+    def _evaluate(self, node: tree.Node) -> Argument:
         match node:
-            case tree.Constant(_, number):
-                return Value.literal(number)
+            case tree.Constant(_, complex() as number):
+                return Array((), Complex(Value.literal(number.real), Value.literal(number.imag)))
+            case tree.Constant(_, int() | float() as number):
+                return Array.literal(number)
+            case tree.Word(_, str() | None as word):
+                return word
+            case tree.Listing(_, items, is_tuple):
+                return tuple(map(self.evaluate, items)) if is_tuple else list(map(self.evaluate, items))
             case tree.Name(place, symbol):
-                return self.bare(self.binding(symbol, place), place)
+                if (binding := self.binding(node)).order:
+                    raise place.error(f"A scan reads only its own earlier elements; give {symbol.name!r} subscripts")
+                return binding.array.located(place)
             case tree.Read():
-                return self.element(node)
+                return self.read(node)
             case tree.Operation(place, name, operands):
-                inner = replace(self, ambient=name) if name in FLOATS else self
-                return OPERATIONS[name].rule(inner.use(name, place), *[inner.value(part) for part in operands])
+                inner = replace(self, ambient=part_type(name)) if name in INEXACT else self
+                return inner.use(name, place)(name, *[inner.array(part) for part in operands])
             case tree.Comparison(place, first, links):
-                sides = [self.value(first), *(self.value(link.operands[0]) for link in links)]
-                tests = map(self.linked, links, sides, sides[1:])
-                return OPERATIONS["and"].rule(self.use("and", place), *tests)
+                sides = [self.array(first), *(self.array(link.operands[0]) for link in links)]
+                return self.use("and", place)("and", *map(self.linked, links, sides, sides[1:]))
             case tree.Chain():
                 return self.chain(node)
             case tree.Reduce():
-                if node not in self.reductions:
-                    self.reductions[node] = self.reduction(node)
-                return self.reductions[node]
-            case tree.Call(_, tree.Function() as function, arguments):
-                return self.call(function, [self.value(argument) for argument in arguments])
-            case tree.Call(place, block):
-                if self.broadcast is None:
-                    raise place.error(
-                        f"The block {block.name!r} can be called only in a whole-array expression; "
-                        "call it in a stage of its own, and read that"
-                    )
-                return self.bare(self.context.unit.call_block(self.context, node), place)
-        raise AssertionError(type(node).__name__)
+                return replace(self).reduction(node)
+            case tree.Builtin():
+                return self.builtin(node)
+            case tree.Call(place, tree.Function() as function, arguments):
+                return self.call(function, [self.array(argument) for argument in arguments], place)
+            case tree.Call():
+                results = self.context.unit.call_block(self.context, node)
+                return Results(results) if results[1:] else results[0].located(node.place)
+        raise node.place.error("This is not supported here: slices and ... stand only among subscripts")
 
-    def chain(self, node: tree.Chain) -> Value:
+    def chain(self, node: tree.Chain) -> Array:
         """From the left, except that a long sum of one type is added in pairs, which keeps it shallow."""
-        value = self.value(node.first)
+        value = self.array(node.first)
         for is_sum, run in groupby(node.links, lambda link: link.name in ("+", "-")):
-            steps = [(link, self.value(link.operands[0])) for link in run]
-            if is_sum and len(steps) > LONG_SUM and {arithmetic_type(x) for _, x in steps} == {arithmetic_type(value)}:
-                terms = [value, *(self.linked(link, Value.literal(0), x) for link, x in steps)]
-                value = promoted(arithmetic_type(value), pairwise_sum, *terms)
+            steps = [(link, self.array(link.operands[0])) for link in run]
+            dtypes = {arithmetic_type(x.value) for x in (value, *(operand for _, operand in steps))}
+            if is_sum and len(steps) > LONG_SUM and len(dtypes) == 1:
+                terms = [value, *(self.linked(link, Array.literal(0), x) for link, x in steps)]
+                value = pairwise_sum(self.use("+", node.place), terms)
             else:
                 for link, operand in steps:
                     value = self.linked(link, value, operand)
         return value
 
-    def linked(self, link: tree.Operation, left: Value, right: Value) -> Value:
-        return OPERATIONS[link.name].rule(self.use(link.name, link.place), left, right)
+    def linked(self, link: tree.Operation, left: Array, right: Array) -> Array:
+        use = self.use(link.name, link.place)
+        return matmul(use, left, right) if link.name == "@" else use(link.name, left, right)
 
-    def binding(self, symbol: tree.Symbol, place: tree.Place) -> Binding:
-        if symbol not in self.context.unit.bindings:  # an input's shape reads an input that has none yet
-            raise place.error(NOT_A_SIZE)
-        return self.context.unit.bindings[symbol]
+    def binding(self, node: tree.Name) -> Binding:
+        if node.symbol not in self.context.unit.bindings:  # an input's shape reads an input that has none yet
+            raise node.place.error(NOT_A_SIZE)
+        return self.context.unit.bindings[node.symbol]
 
-    def bare(self, binding: Binding, place: tree.Place) -> Value:
-        if isinstance(binding, Value):
-            return binding
-        if binding.order:
-            raise place.error(f"A scan reads itself one earlier element at a time; give {binding.name!r} subscripts")
-        if self.broadcast:
-            return Value.of(self.broadcast.read(binding, place))
-        if binding.shape:
-            raise place.error(
-                f"{binding.name!r} has {counted(len(binding.shape), 'axis', 'axes')}, and only a scalar stands bare "
-                "here; give it subscripts, or reduce it"
-            )
-        return Value.of(binding.tensor[()])
+    def builtin(self, node: tree.Builtin) -> Argument:
+        entry, by_position, by_name = BUILTINS[node.name], list[Any](), {}
+        for name, argument in node.arguments:
+            parameter = entry.parameters[name]
+            (convert,) = parameter.annotation.__metadata__
+            value = convert(self.use(f"The argument `{name}` of {node.name}", argument.place), self.evaluate(argument))
+            if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
+                by_position.append(value)
+            else:
+                by_name[name] = value
+        result: Argument = entry.rule(self.use(node.name, node.place), *by_position, **by_name)
+        return result
 
-    def element(self, node: tree.Read) -> Value:
-        array = self.binding(node.symbol, node.place)
-        rank = len(array.shape) if isinstance(array, Array) else 0
-        if rank != len(node.subscripts):
-            raise node.place.error(
-                f"{node.symbol.name!r} has {counted(rank, 'axis', 'axes')} but is given "
-                f"{counted(len(node.subscripts), 'subscript')}; give one for each axis"
-            )
-        if isinstance(array, Value):
-            return array
-        for subscript, axis in zip(node.subscripts, axes_of(array.name, array.shape), strict=True):
-            if isinstance(subscript, tree.Name):
-                self.lone_subscripts[subscript.symbol].append(axis)
-        index = [self.integer(subscript, "A subscript") for subscript in node.subscripts]
-        return Value.of(read(array, index, node.place, self.context.title))
-
-    def reduction(self, node: tree.Reduce) -> Value:
-        if node.clauses:
-            inner = replace(self)
-            domain = inner.domain(node.clauses)
-            position = inner.result(tree.Name(node.place, node.clauses[0].variable))
-            term = inner.value(node.term)
+    def read(self, node: tree.Read) -> Argument:
+        use, base = self.use("a slice", node.place), node.base
+        if isinstance(base, tree.Name):
+            name, source = repr(base.symbol.name), self.binding(base)
+        elif isinstance(items := self.evaluate(base), tuple) and (picked := self.picked(items, node)) is not None:
+            return picked
         else:
-            broadcast = Broadcast(self.context)
-            term = replace(self, broadcast=broadcast).value(node.term)
-            domain, position = broadcast.domain, broadcast.flat_position()
-        return reduce(self.use(node.name, node.place), domain, term, position)
+            name, source = "an array", Binding(to_array(use, items))
+        axes = list(source.array.axes)
+        named = [s for s in node.subscripts if not isinstance(s, tree.Word)]
+        if len(named) > len(axes):
+            raise node.place.error(
+                f"{name} has {counted(len(axes), 'axis', 'axes')} but is given {counted(len(named), 'subscript')}; "
+                "give at most one for each axis"
+            )
+        subscripts: list[Subscript] = []
+        spare = len(axes) - len(named)
+        for subscript in node.subscripts:
+            match subscript:
+                case tree.Word(_, None):
+                    subscripts.append(None)
+                case tree.Word():
+                    subscripts += [Window.over(axes.pop(0)) for _ in range(spare)]
+                case tree.Slice(place):
+                    bounds = self.bounds(subscript, axis := axes.pop(0))
+                    subscripts.append(window(replace(use, place=place), axis, bounds, bool(source.boundary)))
+                case _:
+                    if isinstance(subscript, tree.Name):
+                        self.lone_subscripts[subscript.symbol].append(axes[0])
+                    subscripts.append(self.integers(subscript, "A subscript"))
+                    del axes[0]
+        runs = groupby(node.subscripts, lambda subscript: isinstance(subscript, tree.Word | tree.Slice))
+        apart = sum(not is_basic for is_basic, _ in runs) > 1
+        return subscripted(use, name, source, [*subscripts, *map(Window.over, axes)], apart).located(node.place)
 
-    def domain(self, clauses: Sequence[tree.Clause]) -> Domain:
+    def bounds(self, node: tree.Slice, axis: Axis) -> list[Expr | None]:
+        start, stop, step = (self.integer(part, "A slice's bound") if part else None for part in node.parts)
+        ends = [
+            end + axis.extent if end is not None and isinstance(written, tree.Constant) and end.bounds[0] < 0 else end
+            for end, written in zip((start, stop), node.parts, strict=False)
+        ]
+        return [*ends, step]
+
+    def picked(self, items: tuple[Argument, ...], node: tree.Read) -> Argument:
+        """One or some of a shape's extents, or of a call's results, as in Python. None if the choice is no constant."""
+        use = self.use("This subscript", node.place)
+        match node.subscripts:
+            case (tree.Slice(_, parts),):
+                first, last, stride = (to_constant(use, self.evaluate(part)) if part else None for part in parts)
+                return items[first:last:stride] if stride != 0 else None
+            case (subscript,) if isinstance(position := self.integer(subscript, "This subscript"), Const):
+                if not -len(items) <= position.value < len(items):
+                    raise subscript.place.error(f"There is no item {position.value} among {len(items)}")
+                return items[int(position.value)]
+        return None
+
+    def reduction(self, node: tree.Reduce) -> Array:
+        """Arrays in a generator broadcast together, and each element of the result has its own reduction."""
+        use, held = self.use(node.name, node.place), Held()
+        domain = self.domain(node.clauses, held)
+        position = self.array(tree.Name(node.place, node.clauses[0].variable)).expr
+        term = held.hold(self.array(node.term))
+        return held.release(use, reduced(use, domain, term.value, position))
+
+    def domain(self, clauses: Sequence[tree.Clause], held: "Held | None" = None) -> Domain:
         """Binds the clauses' variables."""
+
+        def one(array: Array, node: tree.Node) -> Array:
+            return held.hold(array) if held else single(array, node)
+
         domain: list[Range | Expr] = []
         for clause in clauses:
             use = self.use("range", clause.place)
-            bounds = [self.integer(bound, "An argument of range") for bound in clause.bounds]
+            bounds = [one(self.integers(bound, "An argument of range"), bound).expr for bound in clause.bounds]
             loop, value = unit_range(use, clause.variable.name, *bounds)
-            self.context.unit.bindings[clause.variable] = Value.of(value)
-            domain += [loop, *(use.truth(self.value(condition)) for condition in clause.conditions)]
+            self.context.unit.bindings[clause.variable] = Binding(Array.scalar(value))
+            domain += [loop, *(use.truth(one(self.array(test), test).value) for test in clause.conditions)]
         return tuple(domain)
 
-    def call(self, function: tree.Function, arguments: list[Value]) -> Value:
+    def call(self, function: tree.Function, arguments: list[Array], place: tree.Place) -> Array:
         key = function, self.ambient, *arguments
         if key not in self.calls:
-            self.context.unit.bindings.update(zip(function.arguments, arguments, strict=True))
+            use, held = self.use(function.name, place), Held()
+            scalars = [held.hold(argument) for argument in arguments]
+            self.context.unit.bindings.update(zip(function.arguments, map(Binding, scalars), strict=True))
             body = Evaluator(self.context, self.ambient, calls=self.calls)
-            value = body.value(function.value)
-            slopes = [body.value(derivative) for derivative in function.derivatives]
-            self.calls[key] = with_slopes(value, arguments, slopes) if slopes else value
+            value, *slopes = (single(body.array(n), n).value for n in (function.value, *function.derivatives))
+            if slopes:
+                real = use.called(f"{function.name!r} has `derivatives`, so it").real
+                value = with_slopes(real(value), [real(x.value) for x in scalars], [*map(real, slopes)])
+            self.calls[key] = held.release(use, value)
         return self.calls[key]
 
 
-def pairwise_sum(*terms: Expr) -> Expr:
+class Held:
+    """Arrays held at one element, so that they count as scalars in a function's body or a generator."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.stand_ins: dict[Var, Var] = {}
+
+    def hold(self, array: Array) -> Array:
+        self.arrays.append(array)
+        for var in shared_index(array.rank):
+            self.stand_ins.setdefault(var, Var("held"))
+        return Array((), rewritten(array.stretchable, replacing(self.stand_ins))) if array.rank else array
+
+    def release(self, use: Application, element: Scalar) -> Array:
+        back = replacing({stand_in: var for var, stand_in in self.stand_ins.items()})
+        return Array(use.broadcast(*self.arrays), rewritten(element, back))
+
+
+def single(array: Array, node: tree.Node) -> Array:
+    if array.rank:
+        raise (array.axes[-1].place or node.place).error(
+            f"One number is needed here, but this has {counted(array.rank, 'axis', 'axes')}, the last of them "
+            f"{array.axes[-1].origin}; give it subscripts, or reduce it"
+        )
+    return array
+
+
+def pairwise_sum(use: Application, terms: Sequence[Array]) -> Array:
     half = len(terms) // 2
-    return pairwise_sum(*terms[:half]) + pairwise_sum(*terms[half:]) if half else terms[0]
+    return use("+", pairwise_sum(use, terms[:half]), pairwise_sum(use, terms[half:])) if half else terms[0]
 
 
 def unit_range(use: Use, name: str, *bounds: Expr) -> tuple[Range, Expr]:

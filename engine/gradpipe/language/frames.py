@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.dtypes import BOOL
 from gradpipe.ir.expr import Expr, Tensor, Var
 from gradpipe.ir.statements import Check, For, Statement, guarded
-from gradpipe.language.reductions import Range
+from gradpipe.language.deferred import Range
 
 ALWAYS = build.const(True, BOOL)
 REMEMBERED_FACTS = 64  # every proof reads them all
@@ -21,15 +22,18 @@ class Frame:
     A body joins its parent only when it closes. So whatever is emitted to an outer frame meanwhile stands before it.
     """
 
-    def __init__(self, parent: "Frame | None" = None, header: Range | Expr = ALWAYS) -> None:
+    def __init__(self, parent: "Frame | None" = None, header: Range | Expr = ALWAYS, is_sweep: bool = False) -> None:
         self.path: tuple[Frame, ...] = (*parent.path, self) if parent else (self,)
         self.header = header
+        self.is_sweep = is_sweep  # of a `For` or an `If`, whose header alone says when it runs
         self.statements: list[Statement] = []
         self.locals: list[Tensor] = []
         # The frame from which on each variable or tensor keeps its value. Formal variables have none.
         self.homes: dict[Var | Tensor, Frame] = parent.homes if parent else {}
-        # The results of the reductions that stand here, each with the conditions under which it is computed.
-        self.reductions: dict[Hashable, list[tuple[frozenset[Expr], Expr]]] = defaultdict(list)
+        # The scalars that size expressions may load: integer inputs, and counts.
+        self.sizes: set[Tensor] = parent.sizes if parent else set()
+        # The deferred values that stand here, each with the conditions under which it is computed.
+        self.computed: dict[Hashable, list[tuple[frozenset[Expr], Sequence[Tensor]]]] = defaultdict(list)
         self.checked: set[Expr] = set()
         self.assured = Facts()  # by the checks so far
         if isinstance(header, Range):
@@ -50,6 +54,27 @@ class Frame:
 
     def level_of(self, expr: Expr) -> int:
         return self.level([*expr.free, *expr.tensors])
+
+    def envelope(self) -> Range | None:
+        """A range of sizes that holds every value of this loop's variable, in any turn of the loops around it."""
+        if not (self.is_sweep and isinstance(self.header, Range)):
+            return None
+        start, stop = self.limit(self.header.start, upper=False), self.limit(self.header.stop, upper=True)
+        return None if start is None or stop is None else replace(self.header, start=start, stop=stop)
+
+    def limit(self, value: Expr, upper: bool) -> Expr | None:
+        if not self.level_of(value):
+            return value if value.tensors <= self.sizes and not value.may_fault else None
+        atoms, offset = build.terms(value)
+        ends = []
+        for atom, scale in atoms.items():
+            if isinstance(atom, Var) and abs(scale) == 1 and (outer := self.homes[atom].envelope()):
+                ends.append((outer.stop - 1 if upper == (scale > 0) else outer.start, scale))
+            elif not self.level_of(atom) and self.limit(atom, upper) is not None:
+                ends.append((atom, scale))
+            else:
+                return None
+        return build.affine(ends, offset)
 
     def facts(self) -> Facts:
         facts = self.path[0].assured
@@ -80,7 +105,7 @@ class Frame:
     @contextmanager
     def enter(self, header: Range | Expr) -> Iterator["Frame"]:
         """The body of a `For` or an `If`."""
-        inner = Frame(self, header)
+        inner = Frame(self, header, is_sweep=True)
         yield inner
         body = tuple(inner.statements)
         if isinstance(header, Range):

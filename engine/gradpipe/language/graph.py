@@ -25,7 +25,7 @@ def stage_graph(outline: tree.Outline) -> tuple[StageNode, ...]:
     """The inputs and the top-level tensors. A loop shows as the names that it defines."""
     symbols = [declared.symbol for declared in outline.inputs]
     for stage in outline.stages:
-        symbols += stage.defines if isinstance(stage, tree.Loop) else [stage.tensor.symbol]
+        symbols += tree.defined_by(stage)
     positions = {symbol: position for position, symbol in enumerate(symbols)}
 
     def node(symbol: tree.Symbol) -> StageNode:

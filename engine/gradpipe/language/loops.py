@@ -3,19 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from gradpipe.dtypes import INEXACT
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, FLOATS, INT
+from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.loops import count_first
-from gradpipe.ir.statements import Carry, Check, Loop, Notice, Store, fill
+from gradpipe.ir.statements import Carry, Check, Loop, Store, fill
 from gradpipe.language import tree
-from gradpipe.language.context import Array, Context
+from gradpipe.language.arrays import Array
+from gradpipe.language.context import Binding, Context
+from gradpipe.language.deferred import Range, domain_of
 from gradpipe.language.evaluator import Evaluator, shape, size
 from gradpipe.language.frames import Frame
-from gradpipe.language.reductions import Range, domain_of
-from gradpipe.language.shapes import Broadcast, demand_not_huge, demand_not_negative
+from gradpipe.language.shapes import demand_not_huge, demand_not_negative, stretched
 from gradpipe.language.tensors import Elements, whole_array
-from gradpipe.language.values import Value, convert
 
 LowerStages = Callable[[Context, Sequence[tree.Stage]], None]
 
@@ -31,17 +32,15 @@ def lower_loop(context: Context, loop: tree.Loop, lower_stages: LowerStages) -> 
     formals = [context.bind_variable(symbol) for symbol in loop.index]
     with context.site().sweep(domain_of(formals, extents)) as site:
         index = [site.value(formal) for formal in formals]
-        bindings.update(zip(loop.index, map(Value.of, index), strict=True))
+        bindings.update(zip(loop.index, (Binding(Array.scalar(i)) for i in index), strict=True))
         element = context.inside(site.frame)
         Steps(element, loop).lower(lower_stages)
         for symbol in loop.defines:
             own = bindings[symbol]
-            elements = Elements.of(own)
-            gathered = context.within("Result", symbol.name, symbol.place).allocate(
-                symbol.name, own.dtype, (*extents, *elements.shape)
-            )
+            elements = Elements.of(own.array)
+            gathered = elements.allocate(context.within("Result", symbol.name, symbol.place), symbol.name, extents)
             elements.write(element, gathered, index)
-            bindings[symbol] = Array.of(gathered, own.boundary if isinstance(own, Array) else None)
+            bindings[symbol] = Binding(Array.of(symbol.name, *gathered), own.boundary)
 
 
 class Steps:
@@ -58,19 +57,21 @@ class Steps:
         self.count: Tensor | None = None
         if loop.condition and (loop.count or self.stacks):
             self.count = outside.allocate(loop.count.name if loop.count else "steps", INT)
-            outside.unit.sizes.add(self.count)
+            outside.frame.sizes.add(self.count)
         self.steps_run = self.count[()] if self.count else self.steps
 
     def lower(self, lower_stages: LowerStages) -> None:
         loop, outer, body = self.loop, self.outside.frame, self.body.frame
-        states = [self.initial(state) for state in loop.states]
+        states = [tensor for state in loop.states for tensor in self.initial(state)]
         body.homes.update(dict.fromkeys(states, body))
         if loop.counter:
-            self.bindings[loop.counter] = Value.of(self.counter)
+            self.bindings[loop.counter] = Binding(Array.scalar(self.counter))
         lower_stages(self.body, loop.stages)
-        results = {result.symbol: Array.of(self.gathered(result)) for result in loop.results}
-        for state, tensor in zip(loop.states, states, strict=True):
-            self.advance(state, tensor)
+        results = {
+            result.symbol: Binding(Array.of(result.symbol.name, *self.gathered(result))) for result in loop.results
+        }
+        for state in loop.states:
+            self.advance(state)
         condition = self.goes_on(loop.condition) if loop.condition else None
         statement = Loop(
             self.counter,
@@ -89,52 +90,58 @@ class Steps:
         outer.homes.update(dict.fromkeys(states, outer))
         self.bindings.update(results)
         if loop.count:
-            self.bindings[loop.count] = Value.of(self.steps_run)
+            self.bindings[loop.count] = Binding(Array.scalar(self.steps_run))
 
-    def initial(self, state: tree.State) -> Tensor:
+    def initial(self, state: tree.State) -> list[Tensor]:
         declared = state.tensor
         if declared.dtype is None and is_literal(state.init):
             declared = replace(declared, dtype=self.outside.unit.float_type)
         context = self.outside.within("State", declared.symbol.name, declared.place)
-        tensor = whole_array(context, state.init, declared).stored(context, declared.symbol.name)
-        self.bindings[declared.symbol] = Array.of(tensor, declared.boundary)
-        return tensor
+        tensors = Elements.of(whole_array(context, state.init, declared)).stored(context, declared.symbol.name)
+        self.bindings[declared.symbol] = Binding(Array.of(declared.symbol.name, *tensors), declared.boundary)
+        return tensors
 
-    def advance(self, state: tree.State, tensor: Tensor) -> None:
-        context, place = self.body.within("State", tensor.name, state.tensor.place), state.next.place
-        broadcast = Broadcast(context)
-        value = Evaluator.for_type(context, tensor.dtype, broadcast).result(state.next)
-        if value.dtype in FLOATS and tensor.dtype not in FLOATS:
+    def advance(self, state: tree.State) -> None:
+        name, current = state.tensor.symbol.name, self.bindings[state.tensor.symbol].array
+        context, place = self.body.within("State", name, state.tensor.place), state.next.place
+        evaluator = Evaluator.for_type(context, current.dtype)
+        following = evaluator.result(state.next)
+        if following.dtype in INEXACT and current.dtype not in INEXACT:
             raise place.error(
-                f"The state {tensor.name!r} has the type {tensor.dtype}, but its `next` is a float; "
-                f"give the state a float `dtype`, or cast with {tensor.dtype}(...)"
+                f"The state {name!r} has the type {current.dtype}, but its `next` is a float; "
+                f"give the state a float `dtype`, or cast with {current.dtype}(...)"
             )
-        broadcast.stretch_to(tensor.name, tensor.shape, place, "a state keeps its shape, so give it the full `shape`")
-        self.carry(context, tensor, Elements(convert(value, tensor.dtype), tuple(broadcast.index), tensor.shape))
+        remedy = "a state keeps its shape, so give it the full `shape`"
+        following = stretched(
+            context, evaluator.cast(following, current.dtype, place), name, current.shape, place, remedy
+        )
+        self.carry(context, name, current.tensors, following)
 
-    def carry(self, context: Context, state: Tensor, following: Elements) -> None:
-        self.carries.append(Carry(state, following.stored(context, f"next_{state.name}")))
+    def carry(self, context: Context, name: str, state: Sequence[Tensor], following: Array) -> None:
+        self.carries += map(Carry, state, Elements.of(following).stored(context, f"next_{name}"))
 
-    def gathered(self, result: tree.Result) -> Tensor:
+    def gathered(self, result: tree.Result) -> list[Tensor]:
         name = result.symbol.name
         inner = self.body.within("Result", name, result.place)
-        outer = inner.inside(self.outside.frame)
+        outer, use = inner.inside(self.outside.frame), Evaluator.for_type(inner, None).use(result.mode, result.place)
         of = whole_array(inner, result.of)
+        elements = Elements.of(use("unary +", of) if result.mode in ("sum", "prod") else of)
         if result.mode == "stack":
-            tensor = outer.allocate(name, of.value.dtype, (self.stack_height(outer, result.place), *of.shape))
-            of.write(inner, tensor, [self.counter])
-            return tensor
-        dtype = of.value.dtype if result.mode == "last" or of.value.dtype in FLOATS else INT
-        tensor = outer.site().filled(name, dtype, result.mode == "prod", of.shape)
+            tensors = elements.allocate(outer, name, [self.stack_height(outer, result.place)])
+            elements.write(inner, tensors, [self.counter])
+            return tensors
+        tensors = elements.allocate(outer, name)
+        for tensor, start in zip(tensors, (result.mode == "prod", 0), strict=False):
+            outer.frame.emit(*fill(tensor, start))
         if result.mode == "sum":
-            of.write(inner, tensor, combine="add")
+            elements.write(inner, tensors, combine="add")
         elif result.mode == "prod":
-            self.carry(inner, tensor, replace(of, value=tensor[of.index] * convert(of.value, dtype)))
+            self.carry(inner, name, tensors, use("*", Array.of(name, *tensors), of))
         else:
             message = f"{inner.title} is the `last` of a loop that runs no steps; run at least one, or use a state"
             outer.frame.check(Check(self.steps > 0, result.place.fault("out_of_bounds", message)))
-            self.carry(inner, tensor, of)
-        return tensor
+            self.carry(inner, name, tensors, of)
+        return tensors
 
     def stack_height(self, context: Context, place: tree.Place) -> Expr:
         if context.frame.level_of(self.steps_run):
@@ -148,30 +155,26 @@ class Steps:
 
     def goes_on(self, node: tree.Node) -> Expr:
         test = whole_array(self.body, node)
-        if test.shape:
+        if test.rank:
             raise node.place.error("`while` must be a scalar; reduce it with any(...) or all(...)")
-        condition = self.body.site().value(convert(test.value, BOOL))
+        condition = self.body.site().value(
+            Evaluator.for_type(self.body, None).use("while", node.place).truth(test.value)
+        )
         cut_short = condition & build.equal(self.counter, self.steps - 1)
-        self.body.frame.emit(Store(self.notice().flag, (), build.cast(cut_short, INT), "max"))
+        place = self.loop.place.pointer
+        warning = f"The loop at {place} reached its cap while `while` still held; raise `steps` to let it finish"
+        flag = self.outside.unit.flag("capped", self.outside.stage, warning)
+        self.body.frame.emit(Store(flag, (), build.cast(cut_short, INT), "max"))
         return condition
-
-    def notice(self) -> Notice:
-        unit, place = self.outside.unit, self.loop.place
-        if place not in unit.notices:
-            flag = unit.root.allocate("capped", INT, (), self.outside.stage)
-            unit.root.emit(*fill(flag, 0))
-            text = (
-                f"The loop at {place.pointer} reached its cap while `while` still held; raise `steps` to let it finish"
-            )
-            unit.notices[place] = Notice(flag, text)
-        return unit.notices[place]
 
 
 def is_literal(node: tree.Node) -> bool:
-    """Whether an expression holds only literals and operators."""
+    """Whether an expression holds only real literals, lists and operators."""
     match node:
         case tree.Chain(_, first, links):
             return is_literal(first) and all(map(is_literal, links))
         case tree.Operation(_, name, operands):
             return not name.isidentifier() and all(map(is_literal, operands))
-    return isinstance(node, tree.Constant)
+        case tree.Listing(_, items):
+            return all(map(is_literal, items))
+    return isinstance(node, tree.Constant) and not isinstance(node.value, complex)

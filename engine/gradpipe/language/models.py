@@ -81,7 +81,12 @@ Count = Annotated[
     BeforeValidator(whole_number),
     WithJsonSchema({"type": "integer", "format": "int64", "minimum": 0}),
 ]
-Dtype = Literal["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64"]
+# fmt: off
+Dtype = Literal[
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64",
+    "complex64", "complex128",
+]
+# fmt: on
 Boundary = Literal["zero", "clamp", "wrap", "symmetric", "reflect"]
 
 SHAPE = "One size expression for each axis; integers are accepted too."
@@ -173,6 +178,7 @@ class Stage(Part):
 
     kind: Omissible[Literal["map", "scan", "scatter", "loop"]] = optional("Omitted: map.")
     name: Omissible[Text] = optional("The tensor that a map, scan or scatter defines.")
+    names: Omissible[list[Text]] = optional("Map: in place of `name`, one for each result of a call that has several.")
     index: Omissible[list[Text]] = optional(
         "One variable for each axis. A map without them is a whole-array expression; "
         "a loop with them runs once for each element."
@@ -201,7 +207,8 @@ class Block(Part):
     name: Text = Field(description="The name that calls use. It shadows a built-in.")
     inputs: list[Input] = Field(description="Its arguments, in order.")
     stages: list[Stage] = Field(description="They see its inputs, the params, the functions and earlier blocks.")
-    output: Text = Field(description="The name of the tensor that a call gives.")
+    output: Omissible[Text] = optional("The name of the tensor that a call gives.")
+    outputs: Omissible[list[Text]] = optional("In place of `output`, the names of a call's several results.")
     description: Omissible[Text] = optional("Free text.")
 
 

@@ -1,17 +1,34 @@
 """The operators and built-in functions: each one's types, its errors, and its form in the IR."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from math import inf
 
+from gradpipe.dtypes import INEXACT, PART_TYPES, TENSOR_TYPES, part_type
+from gradpipe.errors import Error
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, DTYPES, FLOATS, INT
+from gradpipe.ir.dtypes import BOOL, FLOATS, INT
 from gradpipe.ir.expr import Const, Expr
+from gradpipe.language.complexes import COMPLEX_RULES, Pair, is_zero
 from gradpipe.language.tree import Place
-from gradpipe.language.values import WEAK, Value, arithmetic_type, convert, float_type, promoted, shared_type
+from gradpipe.language.values import (
+    WEAK,
+    Complex,
+    Scalar,
+    Value,
+    arithmetic_type,
+    convert,
+    float_type,
+    of_exprs,
+    parts_as,
+    promoted,
+    shared_type,
+    typed_parts,
+)
 
 LARGEST_MULTIPLIED_POWER = 16
+ORDERINGS = ("<", "<=", ">", ">=", "min", "max", "argmin", "argmax", "clamp", "sort", "argsort", "searchsorted")
 
 
 @dataclass(frozen=True)
@@ -23,7 +40,34 @@ class Use:
     ambient: str
     stage: str
 
-    def truth(self, value: Value) -> Expr:
+    def scalar(self, name: str, *operands: Scalar) -> Scalar:
+        """An entry of `OPERATIONS`."""
+        operation = OPERATIONS[name]
+        if operation.takes_complex or not any(isinstance(operand, Complex) for operand in operands):
+            return operation.rule(self, *operands)
+        if name not in COMPLEX_RULES:
+            raise self.not_for_complex()
+
+        def compute(dtype: str) -> Sequence[Expr]:
+            result = COMPLEX_RULES[name](*(Pair(*parts_as(operand, dtype, 2)) for operand in operands))
+            return result if isinstance(result, Pair) else [result]
+
+        dtype = float_type(*operands)
+        settled = compute(self.ambient if dtype == WEAK else dtype)
+        return Value.of(settled[0]) if settled[0].dtype == BOOL else typed_parts(dtype, compute)
+
+    def not_for_complex(self) -> Error:
+        reason = ", which have no order" if self.name in ORDERINGS else ""
+        return self.place.error(f"{self.name} takes no complex numbers{reason}; take real(z), imag(z) or abs(z) first")
+
+    def real(self, value: Scalar) -> Value:
+        if isinstance(value, Complex):
+            raise self.not_for_complex()
+        return value
+
+    def truth(self, value: Scalar) -> Expr:
+        if isinstance(value, Complex):
+            return ~is_zero(Pair(*(part.settled(self.ambient) for part in value.parts)))
         return convert(value.settled(self.ambient), BOOL)
 
     def integer(self, value: Value, remedy: str = "cast with int64(...)") -> Expr:
@@ -35,16 +79,20 @@ class Use:
         return build.require(ok, operand, self.place.fault("arithmetic_error", f"{self.stage} {complaint}"), [operand])
 
 
-Rule = Callable[..., Value]
+Rule = Callable[..., Scalar]
 
 
 @dataclass(frozen=True)
 class Operation:
-    """`rule` takes the `Use` and then the operands. Without an `arity` there are two or more."""
+    """`rule` takes the `Use` and then the operands. Without an `arity` there are two or more.
+
+    Complex operands go to `COMPLEX_RULES` instead, unless the rule `takes_complex`.
+    """
 
     rule: Rule
     arity: int | None
     makes_floats: bool = False
+    takes_complex: bool = False
 
 
 def primitive(op: str, result_type: Callable[..., str]) -> Rule:
@@ -65,7 +113,7 @@ divide = primitive("div", float_type)
 
 
 def floor_division(op: str) -> Rule:
-    def rule(use: Use, x: Value, y: Value) -> Value:
+    def rule(use: Use, x: Value, y: Value) -> Scalar:
         if not (x.is_float or y.is_float):
             divisor = y.to(INT)
             y = Value.of(use.checked(~build.equal(divisor, 0), divisor, f"divides an integer by zero in {use.name}"))
@@ -86,8 +134,14 @@ def power(use: Use, base: Value, exponent: Value) -> Value:
 def raised(base: Expr, exponent: Expr) -> Expr:
     match exponent:
         case Const(n) if 0 < abs(n) <= LARGEST_MULTIPLIED_POWER and n % 1 == 0 and not isinstance(base, Const):
-            return by_squaring(base, int(n)) if n > 0 else 1 / by_squaring(base, int(-n))
+            return by_squaring(base, int(n)) if n > 0 else reciprocal_power(base, int(-n))
     return build.apply("pow", base, exponent)
+
+
+def reciprocal_power(base: Expr, n: int) -> Expr:
+    """The slope of 1 / x**n would overflow long before that of (1 / x)**n does."""
+    value = 1 / by_squaring(base, n)
+    return build.apply("custom", build.apply("stop_gradient", value), by_squaring(1 / base, n), 1) if n > 1 else value
 
 
 def by_squaring(base: Expr, n: int) -> Expr:
@@ -139,20 +193,34 @@ def is_infinite(x: Expr) -> Expr:
     return build.equal(build.apply("abs", x if x.dtype in FLOATS else build.cast(x, FLOATS[0])), inf)
 
 
-def where(use: Use, condition: Value, then: Value, otherwise: Value) -> Value:
-    return promoted(shared_type(then, otherwise), partial(build.select, use.truth(condition)), then, otherwise)
+def where(use: Use, condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
+    test, count = use.truth(condition), max(len(then.parts), len(otherwise.parts))
+
+    def choose(dtype: str) -> list[Expr]:
+        return list(map(partial(build.select, test), parts_as(then, dtype, count), parts_as(otherwise, dtype, count)))
+
+    return typed_parts(shared_type(then, otherwise), choose)
 
 
-def both(use: Use, x: Value, y: Value) -> Value:
+def both(use: Use, x: Scalar, y: Scalar) -> Value:
     return Value.of(build.select(use.truth(x), use.truth(y), False))
 
 
-def either(use: Use, x: Value, y: Value) -> Value:
+def either(use: Use, x: Scalar, y: Scalar) -> Value:
     return Value.of(build.select(use.truth(x), True, use.truth(y)))
 
 
-def cast(use: Use, x: Value) -> Value:
-    return Value.of(convert(x.settled(use.ambient), use.name))
+def cast(dtype: str, use: Use, x: Scalar) -> Scalar:
+    if dtype == BOOL:
+        return Value.of(use.truth(x))
+    if isinstance(x, Complex) and dtype not in PART_TYPES:
+        raise use.place.error(f"A complex number can't be cast to {dtype}; take real(z), imag(z) or abs(z)")
+    parts = [convert(part.settled(use.ambient), part_type(dtype)) for part in x.parts]
+    return of_exprs([*parts, build.const(0, part_type(dtype))][: 1 + (dtype in PART_TYPES)])
+
+
+def make_complex(use: Use, re: Value, im: Value) -> Scalar:
+    return typed_parts(float_type(re, im), lambda dtype: (re.to(dtype), im.to(dtype)))
 
 
 def random(use: Use, seed: Value, n: Value) -> Value:
@@ -163,7 +231,8 @@ BRACKETS = "put each comparison in brackets, as in (x > 0) & (y > 0)"
 # fmt: off
 ELEMENTARY = (
     "exp", "expm1", "log", "log1p", "log2", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh",
-    "tanh", "erf", "erfc", "erfinv", "log_ndtr", "lgamma", "digamma", "sigmoid", "softplus",
+    "tanh", "erf", "erfc", "erfinv", "log_ndtr", "lgamma", "digamma", "sigmoid", "softplus", "asinh", "acosh", "atanh",
+    "log10",
 )
 # fmt: on
 OPERATIONS = {
@@ -188,10 +257,15 @@ OPERATIONS = {
     ">=": Operation(comparison(Expr.__ge__), 2),
     "==": Operation(comparison(build.equal), 2),
     "!=": Operation(comparison(partial(build.apply, "ne")), 2),
-    "and": Operation(folded(both), None),
-    "or": Operation(folded(either), None),
-    "not": Operation(lambda use, x: Value.of(~use.truth(x)), 1),
-    "where": Operation(where, 3),
+    "and": Operation(folded(both), None, takes_complex=True),
+    "or": Operation(folded(either), None, takes_complex=True),
+    "not": Operation(lambda use, x: Value.of(~use.truth(x)), 1, takes_complex=True),
+    "where": Operation(where, 3, takes_complex=True),
+    "complex": Operation(make_complex, 2, makes_floats=True),
+    "real": Operation(lambda use, x: x, 1),
+    "conj": Operation(lambda use, x: x, 1),
+    "imag": Operation(lambda use, x: Value.typed(x.dtype, partial(build.const, 0)), 1),
+    "angle": Operation(lambda use, x: use.scalar("atan2", Value.literal(0), x), 1, makes_floats=True),
     "isnan": Operation(comparison(lambda x: build.apply("ne", x, x)), 1),
     "isinf": Operation(comparison(is_infinite), 1),
     "clamp": Operation(primitive("clamp", arithmetic_type), 3),
@@ -201,7 +275,10 @@ OPERATIONS = {
     **{name: Operation(primitive(name, arithmetic_type), 1) for name in ("abs", "sign", "relu")},
     **{name: Operation(on_floats(name), 1) for name in ("floor", "ceil", "round", "stop_gradient")},
     **{name: Operation(primitive(name, float_type), 1, makes_floats=True) for name in ELEMENTARY},
-    **{name: Operation(primitive(name, float_type), 2, makes_floats=True) for name in ("atan2", "xlogy")},
+    **{name: Operation(primitive(name, float_type), 2, makes_floats=True) for name in ("atan2", "hypot", "xlogy")},
     **{name: Operation(random, 2, makes_floats=True) for name in ("uniform", "normal")},
-    **{dtype: Operation(cast, 1, makes_floats=dtype in FLOATS) for dtype in DTYPES},
+    **{
+        dtype: Operation(partial(cast, dtype), 1, makes_floats=dtype in INEXACT, takes_complex=True)
+        for dtype in TENSOR_TYPES
+    },
 }

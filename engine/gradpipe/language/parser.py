@@ -1,40 +1,38 @@
 """Expression text to trees. Python's parser reads the text; nothing ever executes it."""
 
 import ast
-import math
 from collections.abc import Iterable
+from inspect import Parameter
 from itertools import accumulate
+from types import EllipsisType
 
 from gradpipe.errors import Error
 from gradpipe.ir.dtypes import INT, RANGES
 from gradpipe.language import tree
+from gradpipe.language.advice import CONSTANTS, FUNCTIONS, for_attribute, for_function
+from gradpipe.language.builtins import BUILTINS
 from gradpipe.language.operations import OPERATIONS
 from gradpipe.language.reductions import REDUCTIONS
-from gradpipe.language.scopes import Scope, counted, quoted, suggestion
+from gradpipe.language.scopes import Scope, counted, quoted
 from gradpipe.language.tree import Node, Place, Usage
 from gradpipe.settings import EngineSettings
 
-CONSTANTS = {"pi": math.pi, "inf": math.inf}
 # fmt: off
 SIGNS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
-    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
+    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>", ast.MatMult: "@",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.USub: "unary -", ast.UAdd: "unary +", ast.Invert: "~", ast.Not: "not", ast.And: "and", ast.Or: "or",
 }
 # fmt: on
 REMEDIES: dict[type[ast.AST], str] = {
-    ast.Attribute: "there are no modules or attributes; write exp(x) for np.exp(x), and sum(x) for x.sum()",
-    ast.Slice: "there are no slices; give the stage an index and read one element, as in x[i + 1]",
-    ast.Subscript: "only a name takes subscripts, all in one bracket, as in x[i, j]",
     ast.GeneratorExp: "a generator stands only as the one argument of a reduction such as sum",
     ast.ListComp: "leave out the square brackets, as in sum(x[i] for i in range(N))",
-    ast.MatMult: "write a matrix product in index notation, as in sum(a[i, k] * b[k, j] for k in range(K))",
     ast.Lambda: "define a function under `functions`",
-    ast.Constant: "the literals are real numbers, True and False",
+    ast.Constant: "the literals are numbers, True and False",
     ast.Is: "compare with ==",
     ast.IsNot: "compare with !=",
-    ast.keyword: "pass arguments by position; to reduce along one axis, use a generator in index notation",
+    ast.Starred: "write the items out",
 }
 BLANKS = str.maketrans("\n\r\t\f\v", "     ")
 
@@ -120,7 +118,7 @@ class Parser:
     def translate(self, node: ast.expr, scope: Scope) -> Node:
         place = self.place(node)
         match node:
-            case ast.Constant(int() | float() as value):
+            case ast.Constant(int() | float() | complex() as value):
                 return self.constant(value, place)
             case ast.UnaryOp(ast.USub(), ast.Constant(int() as value)):
                 return self.constant(-value, place)
@@ -128,9 +126,16 @@ class Parser:
                 return self.constant(CONSTANTS[name], place)
             case ast.Name(name):
                 return tree.Name(place, self.symbol(name, place, scope))
-            case ast.Subscript(ast.Name(name), inside):
-                subscripts = inside.elts if isinstance(inside, ast.Tuple) else [inside]
-                return tree.Read(place, self.symbol(name, place, scope), self.nodes(subscripts, scope))
+            case ast.Constant(str() | None as word):
+                return tree.Word(place, word)
+            case ast.List(items) | ast.Tuple(items):
+                return tree.Listing(place, self.nodes(items, scope), isinstance(node, ast.Tuple))
+            case ast.Subscript(base, inside):
+                return tree.Read(place, self.node(base, scope), self.subscripts(inside, scope))
+            case ast.Attribute(base, "real" | "imag" as name):
+                return self.operation(name, place, self.nodes([base], scope))
+            case ast.Attribute(base, name) if f".{name}" in BUILTINS:
+                return self.builtin(f".{name}", place, [base], [], scope)
             case ast.UnaryOp(op, operand):
                 return self.operation(SIGNS[type(op)], place, self.nodes([operand], scope))
             case ast.BoolOp(op, operands):
@@ -143,30 +148,56 @@ class Parser:
                 triples = zip([first, *others], ops, others, strict=False)
                 start = self.node(first, scope)
                 return tree.Comparison(place, start, tuple([self.link(node, *triple, scope) for triple in triples]))
-            case ast.Call(keywords=[keyword, *_]):
-                raise self.unsupported(node, keyword)
-            case ast.Call(ast.Name(name), arguments):
-                return self.call(node, name, arguments, scope)
+            case ast.Call(ast.Name(name)):
+                return self.once(node, scope, self.call(node, name, scope))
+            case ast.Attribute(base, name) | ast.Call(ast.Attribute(base, name)):
+                module = ast.unparse(base)
+                advice = for_attribute(module if not scope.find(module) else "", name, isinstance(node, ast.Call))
+                raise place.error(f"{quoted(self.spelling(node).decode())} is not supported: {advice}")
             case ast.Call(callee):
                 raise self.unsupported(node, callee)
         raise self.unsupported(node)
 
-    def constant(self, value: int | float, place: Place) -> Node:
-        if isinstance(value, float):
+    def once(self, node: ast.expr, scope: Scope, translated: Node) -> Node:
+        """A reduction or built-in that is written twice in one scope is one node, and so is computed once."""
+        if not isinstance(translated, tree.Reduce | tree.Builtin):
+            return translated
+        return scope.written.setdefault((self.pointer, self.spelling(node)), translated)
+
+    def subscripts(self, inside: ast.expr, scope: Scope) -> tuple[Node, ...]:
+        subscripts: list[Node] = []
+        for item in inside.elts if isinstance(inside, ast.Tuple) else [inside]:
+            match item:
+                case ast.Slice(start, stop, step):
+                    bounds = [self.node(bound, scope) if bound else None for bound in (start, stop, step)]
+                    given = (None if isinstance(b, tree.Word) and b.value is None else b for b in bounds)
+                    subscripts.append(tree.Slice(self.place(item), tuple(given)))
+                case ast.Constant(str()):
+                    raise self.unsupported(item)
+                case ast.Constant(EllipsisType()):
+                    if any(isinstance(earlier, tree.Word) and earlier.value for earlier in subscripts):
+                        raise self.place(item).error("Subscripts can have only one ...")
+                    subscripts.append(tree.Word(self.place(item), ...))
+                case _:
+                    subscripts.append(self.node(item, scope))
+        return tuple(subscripts)
+
+    def constant(self, value: int | float | complex, place: Place) -> Node:
+        if not isinstance(value, int):
             self.usage.makes_floats = True
         elif not RANGES[INT][0] <= value <= RANGES[INT][1]:
             raise place.error("This integer doesn't fit an int64; write it as a float, such as 1e20")
         return tree.Constant(place, value)
 
     def symbol(self, name: str, place: Place, scope: Scope) -> tree.Symbol:
-        if not scope.find(name) and name not in scope.hidden and (name in scope.callees or name in OPERATIONS):
+        if not scope.find(name) and name not in scope.hidden and (name in scope.callees or name in FUNCTIONS):
             raise place.error(f"{quoted(name)} is a function and not a value; call it with round brackets")
         symbol = scope.lookup(name, place)
         self.usage.reads.add(symbol)
         return symbol
 
     def operation(self, name: str, place: Place, operands: tuple[Node, ...]) -> tree.Operation:
-        self.usage.makes_floats |= OPERATIONS[name].makes_floats
+        self.usage.makes_floats |= name in OPERATIONS and OPERATIONS[name].makes_floats
         return tree.Operation(place, name, operands)
 
     def chain(self, node: ast.expr, scope: Scope) -> Node:
@@ -184,9 +215,20 @@ class Parser:
             raise self.unsupported(whole, op)
         return self.operation(SIGNS[type(op)], self.place_after(left), (self.node(right, scope),))
 
-    def call(self, node: ast.Call, name: str, arguments: list[ast.expr], scope: Scope) -> Node:
-        place, given = self.place(node), len(arguments)
-        if callee := scope.callees.get(name):
+    def call(self, node: ast.Call, name: str, scope: Scope) -> Node:
+        place, arguments, given = self.place(node), node.args, len(node.args)
+        callee = scope.callees.get(name)
+        if not (callee or name in FUNCTIONS):
+            if scope.find(name):
+                raise place.error(f"{quoted(name)} is a value and not a function; subscripts take square brackets")
+            advice = for_function(name, scope.callees)
+            raise place.error(f"There is no function {quoted(name)} here; {advice}")
+        is_generator = not callee and name in REDUCTIONS and given == 1 and isinstance(arguments[0], ast.GeneratorExp)
+        if not (callee or is_generator) and name in BUILTINS and (name not in OPERATIONS or given <= 1):
+            return self.builtin(name, place, arguments, node.keywords, scope)
+        if node.keywords:
+            raise place.error(f"{quoted(name)} takes no keywords {'with a generator' if is_generator else 'here'}")
+        if callee:
             if isinstance(callee, tree.Function):
                 least = most = len(callee.arguments)
             else:
@@ -195,34 +237,36 @@ class Parser:
             check_arity(name, given, least, most, place)
             self.usage.include(callee.usage)
             return tree.Call(place, callee, self.nodes(arguments, scope))
-        if name in REDUCTIONS and (given == 1 or name not in OPERATIONS):
-            check_arity(name, given, 1, 1, place)
-            # A reduction that is written twice in one scope is one node, and so is computed once.
-            reduction = self.reduction(name, place, arguments[0], scope)
-            return scope.reductions.setdefault((self.pointer, self.spelling(node)), reduction)
-        if name in OPERATIONS:
-            arity = OPERATIONS[name].arity
-            check_arity(name, given, arity or 2, arity, place)
-            return self.operation(name, place, self.nodes(arguments, scope))
-        if scope.find(name):
-            raise place.error(f"{quoted(name)} is a value and not a function; subscripts take square brackets")
-        known = [*scope.callees, *filter(str.isidentifier, OPERATIONS), *REDUCTIONS]
-        advice = suggestion(name, known, "a function or block must be defined before the one that calls it")
-        raise place.error(f"There is no function {quoted(name)} here; {advice}")
+        if isinstance(generator := arguments[0] if is_generator else None, ast.GeneratorExp):
+            return self.reduction(name, place, generator, Scope(scope))
+        arity = OPERATIONS[name].arity
+        check_arity(name, given, arity or 2, arity, place)
+        return self.operation(name, place, self.nodes(arguments, scope))
 
-    def reduction(self, name: str, place: Place, argument: ast.expr, scope: Scope) -> tree.Reduce:
-        before, clauses = self.usage.nodes, []
-        if isinstance(argument, ast.GeneratorExp):
-            scope = Scope(scope)
-            clauses = [self.clause(clause, scope) for clause in argument.generators]
-            argument = argument.elt
+    def builtin(
+        self, name: str, place: Place, given: list[ast.expr], keywords: list[ast.keyword], scope: Scope
+    ) -> Node:
+        before, arguments = self.usage.nodes, []
+        for parameter, argument in bound_arguments(name, given, keywords, place):
+            if parameter == "dtype" and isinstance(argument, ast.Name):
+                argument = ast.copy_location(ast.Constant(argument.id), argument)
+            arguments.append((parameter, self.node(argument, scope)))
+        self.count_repeats(name, before)
+        return tree.Builtin(place, name, tuple(arguments))
+
+    def reduction(self, name: str, place: Place, generator: ast.GeneratorExp, scope: Scope) -> tree.Reduce:
+        before = self.usage.nodes
+        clauses = [self.clause(clause, scope) for clause in generator.generators]
         if name in ("argmin", "argmax") and len(clauses) > 1:
             raise clauses[1].place.error(f"{name} takes one `for`, since it gives that variable's value")
-        term = self.node(argument, scope)
-        if name == "logsumexp":  # its term is inlined twice: for the maximum, and for the sum
-            self.usage.nodes += self.usage.nodes - before
-        self.usage.makes_floats |= name in ("mean", "logsumexp")
+        term = self.node(generator.elt, scope)
+        self.count_repeats(name, before)
         return tree.Reduce(place, name, term, tuple(clauses))
+
+    def count_repeats(self, name: str, nodes_before: int) -> None:
+        if name == "logsumexp":  # its term is inlined twice: for the maximum, and for the sum
+            self.usage.nodes += self.usage.nodes - nodes_before
+        self.usage.makes_floats |= BUILTINS[name].makes_floats
 
     def clause(self, clause: ast.comprehension, scope: Scope) -> tree.Clause:
         place = self.place(clause.target)
@@ -233,6 +277,32 @@ class Parser:
                 variable = scope.define(name, "variable", place)
                 return tree.Clause(place, variable, bounds, self.nodes(conditions, scope))
         raise place.error("A loop must have the form `NAME in range(...)`")
+
+
+def bound_arguments(
+    name: str, given: list[ast.expr], keywords: list[ast.keyword], place: Place
+) -> list[tuple[str, ast.expr]]:
+    """Each argument of a built-in, with its parameter's name."""
+    parameters = BUILTINS[name].parameters
+    positional = [key for key, parameter in parameters.items() if parameter.kind != Parameter.KEYWORD_ONLY]
+    if parameters[positional[-1]].kind == Parameter.VAR_POSITIONAL:
+        positional += positional[-1:] * len(given)
+    arguments = list(zip(positional, given, strict=False))
+    listed = (key if parameter.default is parameter.empty else f"{key}=..." for key, parameter in parameters.items())
+    signature = f"write {name}({', '.join(listed)})"
+    if len(given) > len(positional):
+        raise place.error(f"{name!r} takes at most {counted(len(positional), 'argument')} by position; {signature}")
+    for keyword in keywords:
+        parameter = parameters.get(keyword.arg or "")
+        if not parameter or parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
+            raise place.error(f"{name!r} has no keyword {quoted(keyword.arg or '**')}; {signature}")
+        if parameter.name in dict(arguments):
+            raise place.error(f"{name!r} is given `{parameter.name}` twice; {signature}")
+        arguments.append((parameter.name, keyword.value))
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in dict(arguments):
+            raise place.error(f"{name!r} needs its argument `{key}`; {signature}")
+    return arguments
 
 
 def check_arity(name: str, given: int, least: int, most: int | None, place: Place) -> None:

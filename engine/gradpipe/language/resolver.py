@@ -6,7 +6,8 @@ Nothing is inlined yet, so the work is linear in the text, and unused functions 
 import math
 from collections.abc import Sequence
 
-from gradpipe.ir.dtypes import FLOAT32, FLOATS, INT, RANGES, Number
+from gradpipe.dtypes import INEXACT
+from gradpipe.ir.dtypes import FLOAT32, INT, RANGES, Number
 from gradpipe.language import models, tree
 from gradpipe.language.parser import Parser
 from gradpipe.language.scopes import Scope, check_name, counted, normal, quoted
@@ -15,7 +16,7 @@ from gradpipe.settings import EngineSettings
 
 TENSOR_FIELDS = {"name", "shape", "expr", "dtype", "boundary"}
 FIELDS = {
-    "map": TENSOR_FIELDS | {"index"},
+    "map": TENSOR_FIELDS | {"index", "names"},
     "scan": TENSOR_FIELDS | {"index", "reverse"},
     "scatter": TENSOR_FIELDS | {"over", "at", "combine"},
     "loop": {"index", "shape", "counter", "steps", "state", "stages", "while_", "results", "count"},
@@ -38,7 +39,7 @@ class Resolver:
         params = tuple(param(item, root / "params" / k, shared) for k, item in enumerate(pipeline.params or ()))
         scope = Scope(shared)
         symbols = declare_inputs(pipeline.inputs, root / "inputs", scope)
-        floats = {s for s, item in zip(symbols, pipeline.inputs, strict=True) if (item.dtype or FLOAT32) in FLOATS}
+        floats = {s for s, item in zip(symbols, pipeline.inputs, strict=True) if (item.dtype or FLOAT32) in INEXACT}
         for k, function in enumerate(pipeline.functions or ()):
             place = root / "functions" / k
             scope.add_callee(self.function(function, place, Scope(scope, IN_A_FUNCTION), floats), place / "name")
@@ -129,10 +130,15 @@ class Resolver:
         symbols = declare_inputs(block.inputs, place / "inputs", scope)
         inputs = self.inputs(block.inputs, symbols, place / "inputs", scope, usage)
         stages = self.stages(block.stages, place / "stages", scope, usage)
-        output = tensor_named(block.output, place / "output", scope)
+        if block.outputs and not block.output:
+            results = outputs(block.outputs, place / "outputs", scope)
+        elif block.output is not None and not block.outputs:
+            results = (tensor_named(block.output, place / "output", scope),)
+        else:
+            raise (place / "output").error("A block needs the field `output`, or in its place `outputs`")
         # Through functions, it can still read the pipeline's inputs.
         usage.reads = {symbol for symbol in usage.reads if symbol.role == "input"}.difference(symbols)
-        return tree.Block(block.name, inputs, stages, output, usage)
+        return tree.Block(block.name, inputs, stages, results, usage)
 
     def stages(
         self, stages: Sequence[models.Stage], place: Place, scope: Scope, total: Usage
@@ -140,13 +146,14 @@ class Resolver:
         self.stages_seen += len(stages)
         if self.stages_seen > self.settings.max_stages:
             raise place.past_limit("There are too many stages", "max_stages", self.settings.max_stages)
-        for stage in stages:
-            scope.hidden[normal(stage.name or "")] = "a stage sees only what stands before it"
+        for name in (name for stage in stages for name in stage.names or [stage.name or ""]):
+            scope.hidden[normal(name)] = "a stage sees only what stands before it"
         resolved: list[tree.Stage] = []
         for k, stage in enumerate(stages):
             check_fields(stage, place / k)
             usage = Usage()
-            resolved.append((self.loop if stage.kind == "loop" else self.tensor_stage)(stage, place / k, scope, usage))
+            resolve_stage = self.loop if stage.kind == "loop" else self.unpack if stage.names else self.tensor_stage
+            resolved.append(resolve_stage(stage, place / k, scope, usage))
             total.include(usage)
             self.check_size(total, place / k)
         return tuple(resolved)
@@ -174,6 +181,16 @@ class Resolver:
             resolved = tree.Map(tensor, index, self.expression(text, place / "expr", inner, usage))
         scope.add(symbol).reads.update(usage.reads)
         return resolved
+
+    def unpack(self, stage: models.Stage, place: Place, scope: Scope, usage: Usage) -> tree.Stage:
+        for field in ("name", "index", "shape"):
+            if getattr(stage, field):
+                raise (place / field).error(f"A stage with `names` has no field `{field}`; remove one of them")
+        value = self.expression(required(stage.expr, "expr", place), place / "expr", Scope(scope), usage)
+        symbols = [scope.define(name, "map", place / "names" / k) for k, name in enumerate(stage.names or ())]
+        for symbol in symbols:
+            symbol.reads.update(usage.reads)
+        return tree.Unpack(tuple(Declaration(s, place, stage.dtype, boundary=stage.boundary) for s in symbols), value)
 
     def scatter(self, stage: models.Stage, tensor: Declaration, text: str, scope: Scope, usage: Usage) -> tree.Scatter:
         place, rank = tensor.place, len(tensor.shape or ())
@@ -274,7 +291,7 @@ def param(declared: models.Param, place: Place, scope: Scope) -> Declaration:
 
 def fitted(value: Number, dtype: str, place: Place) -> Number:
     """A number from the JSON, which an integer type must hold exactly."""
-    if dtype in FLOATS:
+    if dtype in INEXACT:
         return float(value)
     low, high = RANGES[dtype]
     if not math.isfinite(value) or value % 1:

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from gradpipe.language.tree import Block, Function, Place, Reduce, Role, Symbol
+from gradpipe.language.tree import Block, Function, Node, Place, Role, Symbol
 
 SHOWN_CHARACTERS = 80
 
@@ -49,7 +49,7 @@ class Scope:
         self.symbols: ChainMap[str, Symbol] = parent.symbols.new_child() if parent else ChainMap()
         self.callees: dict[str, Function | Block] = parent.callees if parent else {}
         self.hidden: ChainMap[str, str] = parent.hidden.new_child() if parent else ChainMap()
-        self.reductions: dict[tuple[str, bytes], Reduce] = {}
+        self.written: dict[tuple[str, bytes], Node] = {}
 
     def find(self, name: str) -> Symbol | None:
         return self.symbols.get(normal(name))

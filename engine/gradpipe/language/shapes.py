@@ -1,33 +1,21 @@
 """Extents and broadcasting. Shapes are always checked: at compile time if that can be, or else outside all loops."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Apply, Const, Expr, Load, Require, Var, nodes
+from gradpipe.ir.expr import Apply, Const, Expr, Load, Require, nodes
 from gradpipe.ir.printer import Printer
 from gradpipe.ir.rewrite import bottom_up
 from gradpipe.ir.statements import Check
-from gradpipe.language.context import Array, Context, Unit
-from gradpipe.language.reductions import Domain, domain_of
+from gradpipe.language.arrays import Array, Axis, axes_of
+from gradpipe.language.context import Context, Unit
 from gradpipe.language.scopes import counted
 from gradpipe.language.tree import Place
 
 LARGEST_SPELT_EXTENT = 64  # in nodes
 UNNAMED = "_extent"  # an input's axis that doesn't bind a size; no user's name starts so
 RULE = "they must be equal, since only an extent that is declared as 1 broadcasts"
-
-
-@dataclass(frozen=True)
-class Axis:
-    """An extent, and the words for its origin."""
-
-    extent: Expr
-    origin: str
-
-
-def axes_of(name: str, shape: Sequence[Expr]) -> list[Axis]:
-    return [Axis(extent, f"axis {axis} of {name!r}") for axis, extent in enumerate(shape)]
 
 
 def spelt(unit: Unit, extent: Expr) -> str:
@@ -39,7 +27,9 @@ def spelt(unit: Unit, extent: Expr) -> str:
         match node:
             case Apply("cast", (Load(tensor),)) if node.dtype == extent.dtype:
                 printer.shared[node] = tensor.name
-    return unit.spellings[extent] if sizes[extent] == LARGEST_SPELT_EXTENT else printer.expr(extent)
+    if sizes[extent] < LARGEST_SPELT_EXTENT:
+        return printer.expr(extent)
+    return unit.spellings.get(extent, UNNAMED)
 
 
 def demand(context: Context, check: Check) -> None:
@@ -82,57 +72,29 @@ def unchecked(size: Expr) -> Expr:
     return bottom_up(lambda node: node.value if isinstance(node, Require) else node, lambda node: node.may_fault)(size)
 
 
-class Broadcast:
-    """The shape of one whole-array expression: that of all its bare tensors, broadcast together.
+def common_axis(context: Context, place: Place, first: Axis, second: Axis) -> Axis:
+    if first.is_unit or second.is_unit:
+        return second if first.is_unit else first
+    demand_equal(context, second.place or place, first, second, RULE)
+    return second if isinstance(second.extent, Const) else first
 
-    Every operation works element by element, so the expression is a scalar in one formal variable for each axis.
-    """
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.axes: list[Axis] = []
-        self.index: list[Var] = []
+def broadcast(context: Context, place: Place, *shapes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """The axes of arrays that meet, aligned at their last."""
+    axes: list[Axis] = []
+    for shape in shapes:
+        for k in range(-min(len(axes), len(shape)), 0):
+            axes[k] = common_axis(context, place, axes[k], shape[k])
+        axes[:0] = shape[: max(len(shape) - len(axes), 0)]
+    return tuple(axes)
 
-    @property
-    def shape(self) -> tuple[Expr, ...]:
-        return tuple(axis.extent for axis in self.axes)
 
-    @property
-    def domain(self) -> Domain:
-        return domain_of(self.index, self.shape)
-
-    def flat_position(self) -> Expr:
-        position: Expr = build.const(0)
-        for var, extent in zip(self.index, self.shape, strict=True):
-            position = position * extent + var
-        return position
-
-    def widen(self, rank: int) -> None:
-        while len(self.axes) < rank:
-            self.index.insert(0, Var("ijklmn"[(rank - len(self.axes) - 1) % 6]))
-            self.axes.insert(0, Axis(build.const(1), ""))
-
-    def read(self, array: Array, place: Place) -> Expr:
-        self.widen(len(array.shape))
-        index: list[Expr] = []
-        for k, axis in enumerate(axes_of(array.name, array.shape), -len(array.shape)):
-            if build.is_const(axis.extent, 1):
-                index.append(build.const(0))
-                continue
-            if not build.is_const(self.axes[k].extent, 1):
-                demand_equal(self.context, place, self.axes[k], axis, RULE)
-            if build.is_const(self.axes[k].extent, 1) or isinstance(axis.extent, Const):
-                self.axes[k] = axis
-            index.append(self.index[k])
-        return build.load(array.tensor, index)
-
-    def stretch_to(self, name: str, shape: Sequence[Expr], place: Place, remedy: str) -> None:
-        if len(self.axes) > len(shape):
-            rank = counted(len(self.axes), "axis", "axes")
-            raise place.error(f"This expression has {rank}, but {name!r} has {len(shape)}; {remedy}")
-        self.widen(len(shape))
-        wanted = axes_of(name, shape)
-        for own, target in zip(self.axes, wanted, strict=True):
-            if not build.is_const(own.extent, 1):
-                demand_equal(self.context, place, target, own, RULE)
-        self.axes = wanted
+def stretched(context: Context, array: Array, name: str, shape: Sequence[Expr], place: Place, remedy: str) -> Array:
+    if array.rank > len(shape):
+        rank = counted(array.rank, "axis", "axes")
+        raise place.error(f"This expression has {rank}, but {name!r} has {len(shape)}; {remedy}")
+    wanted = axes_of(name, shape)
+    for own, target in zip(reversed(array.axes), reversed(wanted), strict=False):
+        if not own.is_unit:
+            demand_equal(context, place, target, own, RULE)
+    return replace(array, axes=wanted, value=array.stretchable)

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gradpipe.dtypes import PART_TYPES, part_type
+from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOAT32, INTEGERS
 from gradpipe.ir.expr import Expr, Tensor, Var
 from gradpipe.ir.statements import Parameter
 from gradpipe.language import tree
-from gradpipe.language.context import Array, Context
+from gradpipe.language.arrays import Array, Axis, axes_of
+from gradpipe.language.context import Binding, Context
 from gradpipe.language.evaluator import size
-from gradpipe.language.shapes import UNNAMED, Axis, axes_of, demand_equal, demand_not_huge, unchecked
-from gradpipe.language.values import Value
+from gradpipe.language.shapes import UNNAMED, demand_equal, demand_not_huge, unchecked
+from gradpipe.language.values import of_exprs
 
 
 def size_named(entry: tree.Extent) -> tree.Symbol | None:
@@ -28,7 +31,7 @@ def bind_sizes(
         for entry, axis in zip(declared.shape or (), axes_of(declared.symbol.name, extents), strict=False):
             if symbol := size_named(entry):
                 sizes.setdefault(symbol, axis)
-    context.unit.bindings.update({symbol: Value.of(axis.extent) for symbol, axis in sizes.items()})
+    context.unit.bindings.update({symbol: Binding(Array.scalar(axis.extent)) for symbol, axis in sizes.items()})
     return sizes
 
 
@@ -56,17 +59,22 @@ def checked_shape(
 
 
 def bind_inputs(context: Context, inputs: Sequence[tree.Declaration]) -> tuple[Parameter, ...]:
+    """A complex input has one more axis, for its two parts."""
     unit = context.unit
 
     def declare(declared: tree.Declaration, shape: tuple[Expr, ...]) -> Tensor:
-        name = declared.symbol.name
-        tensor = Tensor(name, declared.dtype or FLOAT32, shape, name)
-        unit.bindings[declared.symbol] = Array.of(tensor, declared.boundary)
+        name, dtype, axes = declared.symbol.name, declared.dtype or FLOAT32, axes_of(declared.symbol.name, shape)
+        if dtype in PART_TYPES:
+            tensor = Tensor(name, part_type(dtype), (*shape, build.const(2)), name)
+            array = Array.generate(axes, lambda index: of_exprs([tensor[*index, part] for part in (0, 1)]))
+        else:
+            array = Array.of(name, tensor := Tensor(name, dtype, shape, name))
+        unit.bindings[declared.symbol] = Binding(array, declared.boundary)
         return tensor
 
     # Any shape may use a scalar, whichever is declared first.
     scalars = {declared.symbol: declare(declared, ()) for declared in inputs if not declared.shape}
-    unit.sizes.update(tensor for tensor in scalars.values() if tensor.dtype in INTEGERS)
+    unit.root.sizes.update(tensor for tensor in scalars.values() if tensor.dtype in INTEGERS)
     actual = [
         tuple(extent_variable(declared, axis) for axis in range(len(declared.shape or ()))) for declared in inputs
     ]
@@ -80,7 +88,7 @@ def bind_inputs(context: Context, inputs: Sequence[tree.Declaration]) -> tuple[P
         for extent in extents:
             demand_not_huge(own, place, extent)
         tensor = scalars.get(declared.symbol) or declare(declared, checked_shape(own, declared, extents, sizes, place))
-        parameters.append(Parameter(tensor, extents))
+        parameters.append(Parameter(tensor, (*extents, Var("_parts")) if declared.dtype in PART_TYPES else extents))
     return tuple(parameters)
 
 

@@ -1,4 +1,4 @@
-"""From expressions that hold reductions to statements: each reduction runs as far out as it can, and once.
+"""From expressions that hold deferred values to statements. Each is computed once, where `placement` says.
 
 y[i] = x[i] - sum(x)    ->    s = 0
                               for j in range(N): s += x[j]
@@ -9,17 +9,30 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from math import inf
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.facts import Facts
-from gradpipe.ir.dtypes import BOOL, FLOATS, INT, Number, identity
-from gradpipe.ir.expr import Const, Expr, Require, Select, Tensor, Var, nodes, ordered
+from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS, INT, RANGES, Number, identity
+from gradpipe.ir.expr import Const, Expr, Load, Select, Tensor, Var
 from gradpipe.ir.rewrite import Rewrite, rebuild, replacing
-from gradpipe.ir.statements import Carry, If, Loop, Store, fill
+from gradpipe.ir.statements import Carry, If, Loop, Store, fill, index_over
+from gradpipe.language.complexes import Pair, multiply
+from gradpipe.language.deferred import (
+    Deferred,
+    Definition,
+    Domain,
+    Procedure,
+    Range,
+    Reduction,
+    Storage,
+    domain_of,
+    is_pending,
+    variables,
+    without_surrogates,
+)
 from gradpipe.language.frames import Frame
-from gradpipe.language.reductions import PENDING, Domain, Range, Reduction, variables, without_surrogates
+from gradpipe.language.placement import Placement, placement
 
 
 @dataclass(frozen=True)
@@ -48,8 +61,8 @@ class Site:
         return replace(self, conditions=(*self.conditions, condition), done=self.done.new_child())
 
     def value(self, node: Expr) -> Expr:
-        """The expression in the IR's own terms, once the statements of its reductions are emitted."""
-        if PENDING not in node.tensors:
+        """The expression in the IR's own terms, once the statements of its deferred values are emitted."""
+        if not is_pending(node):
             return self.substitute(node)
         if node not in self.done:
             self.spend()
@@ -58,8 +71,10 @@ class Site:
 
     def _value(self, node: Expr) -> Expr:
         match node:
-            case Reduction():
-                return self.reduced(node)
+            case Load(Deferred(definition=definition, position=position), args):
+                given, count = [self.value(arg) for arg in args], len(definition.captured)
+                tensors, row = self.computed(definition, dict(zip(definition.captured, given, strict=False)))
+                return tensors[position][(*row, *given[count:])]
             case Select(test, then, otherwise):
                 condition = self.value(test)
                 if isinstance(condition, Const):
@@ -77,11 +92,14 @@ class Site:
         self.frame.emit(*fill(tensor, value))
         return tensor
 
-    def kept(self, name: str, value: Expr) -> Expr:
+    def allocate(self, like: Tensor, rows: Sequence[Expr] = ()) -> Tensor:
+        return self.frame.allocate(like.name, like.dtype, (*rows, *like.shape), self.stage)
+
+    def kept(self, name: str, value: Expr) -> Tensor:
         """A scalar, computed here and loaded wherever it is used."""
         tensor = self.frame.allocate(name, value.dtype, (), self.stage)
         self.frame.emit(Store(tensor, (), value))
-        return tensor[()]
+        return tensor
 
     def instance(self, formal: Range) -> Range:
         start, stop = self.value(formal.start), self.value(formal.stop)
@@ -90,7 +108,7 @@ class Site:
         return Range(var, start, stop, formal.reverse)
 
     @contextmanager
-    def sweep(self, domain: Domain) -> Iterator["Site"]:
+    def sweep(self, domain: Sequence[Range | Expr]) -> Iterator["Site"]:
         """The site inside a domain's loops, which themselves stand under this site's conditions."""
         with ExitStack() as bodies:
             frame = self.frame
@@ -106,85 +124,161 @@ class Site:
                     site = site.moved(bodies.enter_context(site.frame.enter(site.value(clause))), site.values)
             yield site
 
-    def reduced(self, node: Reduction) -> Expr:
-        values = {var: self.values.get(var, var) for var in ordered(node.free)}
-        key = node, *values.values()
+    def computed(self, definition: Definition, values: Mapping[Var, Expr]) -> tuple[Sequence[Tensor], list[Expr]]:
+        """The tensors that hold a definition's results, and the leading subscripts of those for these values."""
         holding = {*self.conditions, *(frame.guard for frame in self.frame.path)}
-        for frame in self.frame.path:
-            for conditions, result in frame.reductions.get(key, ()):
-                if conditions <= holding:
-                    return result
-        site = self.hoisted(node, values)
-        result = METHODS[node.method](site, node)
-        site.frame.reductions[key].append((frozenset(site.conditions), result))
-        return result
 
-    def hoisted(self, node: Reduction, values: Mapping[Var, Expr]) -> "Site":
-        """The outermost site at which the reduction has the same value, and raises no error that it wouldn't here."""
-        here, path = self.frame, self.frame.path
-        depth = max([here.level(node.tensors), *map(here.level_of, values.values())])
-        if not any(isinstance(frame.header, Range) for frame in path[depth + 1 :]):
-            return self.moved(here, values, self.conditions)
-        facts = path[depth].facts()
-        if not can_fault(node, facts, replacing(values)):
-            tests = [frame.header for frame in path[depth + 1 :] if isinstance(frame.header, Expr)]
-            steady = [test for test in (*tests, *self.conditions) if here.level_of(test) <= depth]
-            return self.moved(path[depth], values, [test for test in steady if not facts.simplify(test).may_fault])
-        while True:
-            guards = [*(frame.guard for frame in path[depth + 1 :]), *self.conditions]
-            if all(here.level_of(guard) <= depth for guard in guards):
-                return self.moved(path[depth], values, guards)
-            depth += 1
+        def recall(key: tuple[object, ...], renamed: Rewrite = lambda same: same) -> Sequence[Tensor]:
+            known = (entry for frame in self.frame.path for entry in frame.computed.get(key, ()))
+            return next((tensors for conditions, tensors in known if conditions <= set(map(renamed, holding))), ())
+
+        if tensors := recall((definition, *values.values())):
+            return tensors, []
+        place = placement(self.frame, self.conditions, definition, values)
+        # Other loops over the same ranges can share a table.
+        renamed = replacing({loop.var: table_axis(axis) for axis, loop in enumerate(place.table)})
+        key = definition, *map(renamed, values.values()), *((loop.start, loop.stop) for loop in place.table)
+        if not (place.table and (tensors := recall(key, renamed))):
+            site = self.moved(place.frame, {}, place.conditions)
+            if place.table or place.demand:
+                tensors = site.tabulated(definition, values, place)
+            else:
+                tensors = replace(site, values=values).emit(definition)
+            if not place.demand:
+                place.frame.computed[key].append((frozenset(map(renamed, place.conditions)), tensors))
+        return tensors, [loop.var - loop.start for loop in place.table]
+
+    def tabulated(self, definition: Definition, values: Mapping[Var, Expr], place: Placement) -> Sequence[Tensor]:
+        outside, conditions = self.moved(self.frame, {}), place.conditions
+        rows = [build.trip_count(loop.start, loop.stop) for loop in place.table]
+        row = tuple(loop.var - loop.start for loop in place.table)
+        if place.demand:
+            wanted = outside.filled("wanted", BOOL, False, rows)
+            with outside.sweep(place.demand) as site:
+                site.store(wanted, row, build.const(True, BOOL), "max")
+            conditions = (wanted[row],)
+        with outside.sweep([replace(loop, reverse=False) for loop in place.table]) as site:
+            given = {var: site.value(value) for var, value in values.items()}
+            inner = site.moved(site.frame, given, [site.value(condition) for condition in conditions])
+            results = inner.emit(definition)
+            tables = [outside.allocate(result, rows) for result in results]
+            # A reduction that is skipped has its empty value, and an array none.
+            copier = site if isinstance(definition, Reduction) else replace(site, conditions=inner.conditions)
+            for table, result in zip(tables, results, strict=True):
+                index = index_over(result.shape)
+                with copier.sweep(domain_of(index, result.shape)) as element:
+                    element.store(table, (*row, *index), result[index])
+        return tables
+
+    def emit(self, definition: Definition) -> Sequence[Tensor]:
+        match definition:
+            case Reduction():
+                return METHODS[definition.method](self, definition)
+            case Storage():
+                return [self.stored(definition)]
+            case Procedure():
+                results = [self.allocate(like) for like in definition.like]
+                operands = [self.whole(operand) for operand in definition.operands]
+                with self.sweep(()) as site:
+                    definition.emit(site, operands, results)
+                return results
+        raise AssertionError(type(definition).__name__)
+
+    def stored(self, storage: Storage) -> Tensor:
+        tensor = self.allocate(storage.result)
+        for piece in storage.pieces:
+            with self.sweep(piece.domain) as site:
+                site.store(tensor, piece.at, piece.value)
+        return tensor
+
+    def whole(self, storage: Storage) -> Tensor:
+        """A tensor that holds just these elements: without a copy, if there is one."""
+        (piece,) = storage.pieces
+        match piece.value:
+            case Load(Deferred() as result, args) if result.shape == storage.shape and (
+                args == (*result.definition.captured, *piece.at)
+                and set(piece.at).isdisjoint(result.definition.captured)
+            ):
+                values = {var: self.value(var) for var in result.definition.captured}
+                tensors, row = self.computed(result.definition, values)
+                if not row:
+                    return tensors[result.position]
+            case Load(tensor, args) if (args, tensor.shape) == (piece.at, storage.shape) and not is_pending(
+                piece.value
+            ):
+                return tensor
+        return self.stored(storage)
+
+    def stepped(self, states: Sequence[Tensor], name: str, count: Expr, step: "Step") -> None:
+        """A loop in which some scalars become what `step` gives, from its site and its counter."""
+        loop = Range(build.loop_var(name, 0, count), build.const(0), count)
+        body = Frame(self.frame, loop)
+        body.homes.update(dict.fromkeys(states, body))
+        site = self.moved(body, self.values)
+        values = step(site, loop.var)
+        carries = tuple(Carry(s, site.kept(f"next_{s.name}", v)) for s, v in zip(states, values, strict=True))
+        self.frame.emit(Loop(loop.var, loop.start, count, tuple(body.statements), tuple(body.locals), carries=carries))
 
 
-def can_fault(root: Expr, facts: Facts, substitute: Rewrite) -> bool:
-    if not root.may_fault:
-        return False
-    if not isinstance(root, Reduction):
-        return any(
-            isinstance(node, Require) or (isinstance(node, Reduction) and can_fault(node, facts, substitute))
-            for node in nodes(facts.simplify(substitute(root)))
-        )
-    for clause in root.domain:
-        parts = (clause.start, clause.stop) if isinstance(clause, Range) else (clause,)
-        if any(can_fault(part, facts, substitute) for part in parts):
-            return True
-        known = map(substitute, parts)
-        facts = facts.inside(clause.var, *known) if isinstance(clause, Range) else facts.assuming(*known)
-    return can_fault(root.term, facts, substitute)
+Step = Callable[[Site, Var], Sequence[Expr]]
 
 
-def combine(site: Site, node: Reduction) -> Expr:
-    result = site.filled(RESULT_NAMES[node.op], node.dtype, identity(node.op, node.dtype))
+@cache
+def table_axis(axis: int) -> Var:
+    return Var("row", RANGES[INT])
+
+
+def combine(site: Site, node: Reduction) -> list[Tensor]:
+    (term,) = node.terms
+    result = site.filled(RESULT_NAMES[node.op], term.dtype, identity(node.op, term.dtype))
     with site.sweep(node.domain) as inner:
-        inner.store(result, (), node.term, node.op)
-    return result[()]
+        inner.store(result, (), term, node.op)
+    return [result]
 
 
-def carry(site: Site, node: Reduction) -> Expr:
+def carry(site: Site, node: Reduction) -> list[Tensor]:
     """A product whose derivative divides by no factor."""
     (formal,) = node.domain
     assert isinstance(formal, Range)
-    running = site.filled("running", node.dtype, 1)
+    running = [site.filled("running", term.dtype, unit) for term, unit in zip(node.terms, (1, 0), strict=False)]
+
+    def step(body: Site, counter: Var) -> Sequence[Expr]:
+        inner = body.moved(body.frame, {**body.values, formal.var: written.start + counter})
+        so_far, factor = [part[()] for part in running], [inner.value(term) for term in node.terms]
+        return multiply(Pair(*so_far), Pair(*factor)) if factor[1:] else [so_far[0] * factor[0]]
+
     with site.sweep(()) as outer:
         written = outer.instance(formal)
         count = written.stop if build.is_const(written.start, 0) else build.trip_count(written.start, written.stop)
-        loop = Range(build.loop_var(formal.var.name, 0, count), build.const(0), count)  # as a tape's rows are
-        body = Frame(outer.frame, loop)
-        longer = body.allocate("longer", node.dtype, (), site.stage)
-        factor = site.moved(body, {**site.values, formal.var: written.start + loop.var}).value(node.term)
-        statements = (*body.statements, Store(longer, (), running[()] * factor))
-        carries = (Carry(running, longer),)
-        outer.frame.emit(Loop(loop.var, loop.start, loop.stop, statements, tuple(body.locals), carries=carries))
-    return running[()]
+        outer.stepped(running, formal.var.name, count, step)  # from 0, as a tape's rows are
+    return running
 
 
-def logsumexp(site: Site, node: Reduction) -> Expr:
-    top = constant(combine(site, Reduction("combine", "max", node.domain, without_surrogates(node.term))))
-    shift = site.kept("shift", build.select(top > -inf, top, 0))
-    share = build.apply("exp", build.apply("gap", node.term, shift))  # 1 for each term of +inf
-    total = combine(site, Reduction("combine", "add", node.domain, share))
-    return site.kept("logsumexp", shift + build.apply("log", total))
+def bisect(site: Site, node: Reduction) -> list[Tensor]:
+    """Finds the count one bit at a time, so that every search takes the same steps."""
+    (formal,) = node.domain
+    assert isinstance(formal, Range)
+    found, length = site.filled("found", INT, 0), formal.stop
+    bits = build.cast(build.apply("log2", build.cast(2 * length + 1, FLOAT64)), INT)
+
+    def step(body: Site, counter: Var) -> list[Expr]:
+        probe = found[()] + build.apply("shl", 1, bits - 1 - counter)
+        inner = body.moved(body.frame, {**body.values, formal.var: probe - 1}, [probe <= length])
+        return [build.select(build.select(probe <= length, inner.value(node.terms[0]), False), probe, found[()])]
+
+    with site.sweep(()) as outer:
+        outer.stepped([found], "bit", bits, step)
+    return [found]
+
+
+def logsumexp(site: Site, node: Reduction) -> list[Tensor]:
+    (term,) = node.terms
+    (most,) = combine(site, Reduction("combine", "max", node.domain, (without_surrogates(term),)))
+    top = constant(most[()])
+    shift = site.kept("shift", build.select(top > -inf, top, 0))[()]
+    share = build.apply("exp", build.apply("gap", term, shift))  # 1 for each term of +inf
+    (total,) = combine(site, Reduction("combine", "add", node.domain, (share,)))
+    return [site.kept("logsumexp", shift + build.apply("log", total[()]))]
 
 
 def constant(value: Expr) -> Expr:
@@ -217,19 +311,18 @@ def search(
     return found, witnesses
 
 
-def locate(site: Site, node: Reduction) -> Expr:
-    assert node.position is not None
-    _, (position,) = search(site, node.op, node.domain, node.term, [node.position])
-    return position[()]
+def locate(site: Site, node: Reduction) -> list[Tensor]:
+    term, position = node.terms
+    return search(site, node.op, node.domain, term, [position])[1]
 
 
-def pick(site: Site, node: Reduction) -> Expr:
-    formals = variables(node.domain)
-    found, witnesses = search(site, node.op, node.domain, node.term, formals)
+def pick(site: Site, node: Reduction) -> list[Tensor]:
+    formals, (term,) = variables(node.domain), node.terms
+    found, witnesses = search(site, node.op, node.domain, term, formals)
     values = {**site.values, **{var: witness[()] for var, witness in zip(formals, witnesses, strict=True)}}
-    term = site.moved(site.frame, values, [found[()]]).value(node.term)
-    return site.kept(f"first_{node.op}", build.select(found[()], term, identity(node.op, node.dtype)))
+    first = site.moved(site.frame, values, [found[()]]).value(term)
+    return [site.kept(f"first_{node.op}", build.select(found[()], first, identity(node.op, term.dtype)))]
 
 
 RESULT_NAMES = {"add": "total", "mul": "product", "min": "least", "max": "most"}
-METHODS = {method.__name__: method for method in (combine, carry, logsumexp, locate, pick)}
+METHODS = {method.__name__: method for method in (combine, carry, bisect, logsumexp, locate, pick)}

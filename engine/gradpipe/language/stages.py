@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradpipe.ir import build
+from gradpipe.ir.expr import union
 from gradpipe.language import tree
-from gradpipe.language.context import Array, Binding, Context
+from gradpipe.language.arrays import Array, axes_of, shared_index
+from gradpipe.language.context import Binding, Context
+from gradpipe.language.evaluator import Evaluator
 from gradpipe.language.loops import lower_loop
 from gradpipe.language.scopes import counted
 from gradpipe.language.signatures import bind_sizes, checked_shape
-from gradpipe.language.tensors import Elements, lower_map, lower_scan, lower_scatter, whole_array
+from gradpipe.language.tensors import Elements, lower_map, lower_scan, lower_scatter, lower_unpack, whole_array
+from gradpipe.language.values import forms_of
 
 
 def lower_stages(context: Context, stages: Sequence[tree.Stage]) -> None:
@@ -17,60 +20,59 @@ def lower_stages(context: Context, stages: Sequence[tree.Stage]) -> None:
         if isinstance(stage, tree.Loop):
             lower_loop(context, stage, lower_stages)
             continue
-        own = context.within("Stage", stage.tensor.symbol.name, stage.tensor.place)
+        first = stage.tensors[0] if isinstance(stage, tree.Unpack) else stage.tensor
+        own = context.within("Stage", first.symbol.name, first.place)
         match stage:
             case tree.Map():
-                binding = lower_map(own, stage)
+                bindings = [lower_map(own, stage)]
+            case tree.Unpack():
+                bindings = lower_unpack(own, stage)
             case tree.Scan():
-                binding = lower_scan(own, stage)
+                bindings = [lower_scan(own, stage)]
             case tree.Scatter():
-                binding = lower_scatter(own, stage)
-        context.unit.bindings[stage.tensor.symbol] = binding
+                bindings = [lower_scatter(own, stage)]
+        context.unit.bindings.update(zip(tree.defined_by(stage), bindings, strict=True))
 
 
-def call_block(context: Context, call: tree.Call) -> Binding:
+def call_block(context: Context, call: tree.Call) -> tuple[Array, ...]:
     """Emits the block's stages before the stage that calls it."""
     block, bindings = call.callee, context.unit.bindings
     assert isinstance(block, tree.Block)
     nodes = [*call.arguments, *[None] * (len(block.inputs) - len(call.arguments))]
     arguments = [argument(context, declared, node) for declared, node in zip(block.inputs, nodes, strict=True)]
-    shapes = [given.shape if isinstance(given, Array) else () for given in arguments]
     bindings.update(zip((declared.symbol for declared in block.inputs), arguments, strict=True))
-    sizes = bind_sizes(context, block.inputs, shapes)
+    sizes = bind_sizes(context, block.inputs, [given.array.shape for given in arguments])
     passing = replace(context, title=f"{context.title} calls {block.name!r}")
-    for declared, node, given, shape in zip(block.inputs, nodes, arguments, shapes, strict=True):
-        if declared.shape and isinstance(given, Array) and node:
-            bindings[declared.symbol] = replace(given, shape=checked_shape(passing, declared, shape, sizes, node.place))
+    for declared, node, given in zip(block.inputs, nodes, arguments, strict=True):
+        if declared.shape and node:
+            shape = checked_shape(passing, declared, given.array.shape, sizes, node.place)
+            array = replace(given.array, axes=axes_of(declared.symbol.name, shape))
+            bindings[declared.symbol] = replace(given, array=array)
     lower_stages(replace(context, caller=context.stage), block.stages)
-    output = bindings[block.output]
-    return replace(output, name=f"{block.name}(...)") if isinstance(output, Array) else output
+    return tuple(bindings[output].array.named(f"{block.name}(...)") for output in block.outputs)
 
 
 def argument(context: Context, declared: tree.Declaration, node: tree.Node | None) -> Binding:
-    unit, name = context.unit, declared.symbol.name
     if node is None:
-        default = build.const(declared.default or 0, declared.dtype or unit.float_type)
-        return Elements(default, (), ()).bound(context, declared)
-    named = unit.bindings[node.symbol] if isinstance(node, tree.Name) else None
-    given: Binding
-    if isinstance(named, Array) and named.shape and not named.order and declared.dtype in (None, named.dtype):
-        given = replace(named, name=name, boundary=declared.boundary)
-    else:
-        elements = whole_array(context, node, replace(declared, shape=None))
-        check_stands_alone(context, elements, node.place)
-        given = elements.bound(context, declared)
-    rank = len(given.shape) if isinstance(given, Array) else 0
-    if declared.shape is not None and rank != len(declared.shape):
+        evaluator, dtype = Evaluator.for_type(context, declared.dtype), declared.dtype or context.unit.float_type
+        default = evaluator.cast(Array.literal(declared.default or 0), dtype, declared.place)
+        return Elements.of(default).bound(context, declared)
+    array = whole_array(context, node, replace(declared, shape=None))
+    if declared.shape is not None and array.rank != len(declared.shape):
         raise node.place.error(
-            f"This argument has {counted(rank, 'axis', 'axes')}, but the block's input {name!r} is declared "
-            f"with {len(declared.shape)}"
+            f"This argument has {counted(array.rank, 'axis', 'axes')}, but the block's input "
+            f"{declared.symbol.name!r} is declared with {len(declared.shape)}"
         )
-    return given
+    check_stands_alone(context, array, node.place)
+    if array.rank and array.tensors:
+        return Binding(array.named(declared.symbol.name), declared.boundary)
+    return Elements.of(array).bound(context, declared)
 
 
-def check_stands_alone(context: Context, elements: Elements, place: tree.Place) -> None:
+def check_stands_alone(context: Context, array: Array, place: tree.Place) -> None:
     """A block runs before the stage that calls it, so its arguments can't use that stage's variables."""
-    if any(var not in context.frame.homes for var in elements.value.free.difference(elements.index)):
+    used = union(part.free for part in forms_of(array.value)).difference(shared_index(array.rank))
+    if not used <= context.frame.homes.keys():
         raise place.error(
             "A block's argument can't depend on an index or a generator's variable; call the block in a loop stage"
         )

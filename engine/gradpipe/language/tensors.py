@@ -3,86 +3,105 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gradpipe.dtypes import INEXACT, PART_TYPES, part_type
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOAT64, FLOATS, INT, identity
 from gradpipe.ir.expr import Expr, Tensor, Var
 from gradpipe.language import tree
-from gradpipe.language.context import Array, Binding, Context
+from gradpipe.language.arrays import Array, Axis, formal_index
+from gradpipe.language.builtins.arguments import to_array
+from gradpipe.language.context import Binding, Context
+from gradpipe.language.deferred import Domain, Range, domain_of, variables, without_surrogates
 from gradpipe.language.evaluator import Evaluator, shape
-from gradpipe.language.reads import inside
-from gradpipe.language.reductions import (
-    Domain,
-    Range,
-    domain_of,
-    may_carry_derivative,
-    variables,
-    with_derivative_of,
-    without_surrogates,
-)
-from gradpipe.language.shapes import Axis, Broadcast, demand_equal
+from gradpipe.language.reductions import may_carry_derivative, with_derivative_of
+from gradpipe.language.scopes import counted
+from gradpipe.language.shapes import demand_equal, stretched
 from gradpipe.language.sites import Site, search
-from gradpipe.language.values import Value, convert
+from gradpipe.language.subscripts import inside
+from gradpipe.language.values import convert, forms_of
 
 
 @dataclass(frozen=True)
 class Elements:
-    """A tensor that is not stored yet: its value at a formal index."""
+    """A tensor that is about to be stored: its value at a formal index, in two parts if it is complex."""
 
-    value: Expr
+    parts: Sequence[Expr]
     index: tuple[Var, ...]
     shape: tuple[Expr, ...]
 
     @staticmethod
-    def of(binding: Binding) -> "Elements":
-        if isinstance(binding, Value):
-            return Elements(binding.to(binding.dtype), (), ())
-        index = formal_index(len(binding.shape))
-        return Elements(binding.tensor[index], index, binding.shape)
+    def of(array: Array) -> "Elements":
+        index = formal_index(array.rank)
+        return Elements(forms_of(Array(array.axes, array.stretchable).at(index)), index, array.shape)
 
-    def write(self, context: Context, tensor: Tensor, prefix: Sequence[Expr] = (), combine: str | None = None) -> None:
-        """Store them in a tensor, after a `prefix` of its index."""
+    def write(
+        self, context: Context, tensors: Sequence[Tensor], prefix: Sequence[Expr] = (), combine: str | None = None
+    ) -> None:
+        """Store each part in a tensor, after a `prefix` of its index."""
         with context.site().sweep(domain_of(self.index, self.shape)) as site:
-            site.store(tensor, (*prefix, *self.index), convert(self.value, tensor.dtype), combine)
+            for tensor, part in zip(tensors, self.parts, strict=True):
+                site.store(tensor, (*prefix, *self.index), convert(part, tensor.dtype), combine)
 
-    def stored(self, context: Context, name: str) -> Tensor:
-        tensor = context.allocate(name, self.value.dtype, self.shape)
-        self.write(context, tensor)
-        return tensor
+    def allocate(self, context: Context, name: str, rows: Sequence[Expr] = ()) -> list[Tensor]:
+        return allocate_parts(context, name, self.parts[0].dtype, len(self.parts), (*rows, *self.shape))
+
+    def stored(self, context: Context, name: str) -> list[Tensor]:
+        tensors = self.allocate(context, name)
+        self.write(context, tensors)
+        return tensors
 
     def bound(self, context: Context, declared: tree.Declaration) -> Binding:
         """What a name for them means. A size expression stays one, so that shapes can use it."""
-        if not self.shape and context.unit.is_size(self.value):
-            return Value.of(self.value)
-        return Array.of(self.stored(context, declared.symbol.name), declared.boundary)
+        if not self.shape and context.unit.is_size(self.parts[0]):
+            return Binding(Array.scalar(self.parts[0]))
+        name = declared.symbol.name
+        return Binding(Array.of(name, *self.stored(context, name)), declared.boundary)
 
 
-def formal_index(rank: int) -> tuple[Var, ...]:
-    return tuple(Var("ijklmn"[axis % 6]) for axis in range(rank))
+def allocate_parts(context: Context, name: str, dtype: str, count: int, extents: Sequence[Expr]) -> list[Tensor]:
+    names = [name] if count == 1 else [f"{name}_re", f"{name}_im"]
+    return [context.allocate(part, dtype, extents) for part in names]
 
 
-def whole_array(context: Context, node: tree.Node, declared: tree.Declaration | None = None) -> Elements:
+def whole_array(context: Context, node: tree.Node, declared: tree.Declaration | None = None) -> Array:
     """A whole-array expression, cast and broadcast as declared."""
-    dtype, broadcast = declared.dtype if declared else None, Broadcast(context)
-    value = Evaluator.for_type(context, dtype, broadcast).result(node, dtype)
-    if declared and declared.shape is not None:
-        remedy = "reduce it, or change `shape`"
-        broadcast.stretch_to(declared.symbol.name, shape(context, declared.shape), node.place, remedy)
-    return Elements(value, tuple(broadcast.index), broadcast.shape)
+    dtype = declared.dtype if declared else None
+    array = Evaluator.for_type(context, dtype).result(node, dtype)
+    if not declared or declared.shape is None:
+        return array
+    extents, remedy = shape(context, declared.shape), "reduce it, or change `shape`"
+    return stretched(context, array, declared.symbol.name, extents, node.place, remedy)
 
 
 def lower_map(context: Context, stage: tree.Map) -> Binding:
     declared = stage.tensor
     if not stage.index:
-        return whole_array(context, stage.value, declared).bound(context, declared)
+        return Elements.of(whole_array(context, stage.value, declared)).bound(context, declared)
     index = tuple(map(context.bind_variable, stage.index))
     evaluator = Evaluator.for_type(context, declared.dtype)
     if declared.shape is None:
-        value = evaluator.result(stage.value, declared.dtype)
+        element = evaluator.element(stage.value, declared.dtype)
         extents = tuple(inferred(context, symbol, evaluator.lone_subscripts[symbol]) for symbol in stage.index)
     else:
         extents = shape(context, declared.shape)
-        value = evaluator.result(stage.value, declared.dtype)
-    return Elements(value, index, extents).bound(context, declared)
+        element = evaluator.element(stage.value, declared.dtype)
+    return Elements(forms_of(element.value), index, extents).bound(context, declared)
+
+
+def lower_unpack(context: Context, stage: tree.Unpack) -> list[Binding]:
+    place, dtype = stage.value.place, stage.tensors[0].dtype
+    evaluator = Evaluator.for_type(context, dtype)
+    results = evaluator.evaluate(stage.value)
+    count = len(results) if isinstance(results, tuple) else 1
+    if count != len(stage.tensors):
+        raise place.error(
+            f"This expression has {counted(count, 'result')}, but `names` has {len(stage.tensors)}; give one for each"
+        )
+    bindings = []
+    for declared, result in zip(stage.tensors, results if isinstance(results, tuple) else [results], strict=True):
+        array = evaluator.cast(to_array(evaluator.use("a result", place), result), dtype, place)
+        bindings.append(Elements.of(array).bound(context, declared))
+    return bindings
 
 
 def inferred(context: Context, variable: tree.Symbol, axes: list[Axis]) -> Expr:
@@ -99,7 +118,7 @@ def inferred(context: Context, variable: tree.Symbol, axes: list[Axis]) -> Expr:
 def lower_scan(context: Context, stage: tree.Scan) -> Binding:
     declared, bindings = stage.tensor, context.unit.bindings
     others = [symbol for symbol in stage.usage.reads - {declared.symbol} if symbol.role != "variable"]
-    reads_floats = any(bindings[symbol].dtype in FLOATS for symbol in others)
+    reads_floats = any(bindings[symbol].array.dtype in INEXACT for symbol in others)
     if not (declared.dtype or reads_floats or stage.usage.makes_floats):
         raise declared.place.error(
             f"Nothing else in the scan {declared.symbol.name!r} is a float, so its type is unclear; give it a `dtype`"
@@ -109,15 +128,18 @@ def lower_scan(context: Context, stage: tree.Scan) -> Binding:
         Range(context.bind_variable(symbol), build.const(0), extent, symbol in stage.reverse)
         for symbol, extent in zip(stage.index, extents, strict=True)
     )
-    tensor = context.allocate(declared.symbol.name, declared.dtype or context.unit.float_type, extents)
-    array = Array.of(tensor, declared.boundary)
-    bindings[declared.symbol] = replace(array, order=order)
-    value = Evaluator.for_type(context, tensor.dtype).result(stage.value, tensor.dtype)
+    name, dtype = declared.symbol.name, declared.dtype or context.unit.float_type
+    tensors = allocate_parts(context, name, part_type(dtype), 1 + (dtype in PART_TYPES), extents)
+    binding = Binding(Array.of(name, *tensors), declared.boundary)
+    bindings[declared.symbol] = replace(binding, order=order)
+    element = Evaluator.for_type(context, dtype).element(stage.value, dtype)
     with context.site().sweep(order) as site:
-        site.frame.homes[tensor] = site.frame
-        site.store(tensor, variables(order), value)
-    context.frame.homes[tensor] = context.frame
-    return array
+        site.frame.homes.update(dict.fromkeys(tensors, site.frame))
+        values = [site.value(part) for part in forms_of(element.value)]
+        for tensor, value in zip(tensors, values, strict=True):
+            site.store(tensor, variables(order), value)
+    context.frame.homes.update(dict.fromkeys(tensors, context.frame))
+    return binding
 
 
 def lower_scatter(context: Context, stage: tree.Scatter) -> Binding:
@@ -130,7 +152,17 @@ def lower_scatter(context: Context, stage: tree.Scatter) -> Binding:
         inside(evaluator.integer(node, "An entry of `at`"), extent, axis, node.place, writer, remedy)
         for axis, (node, extent) in enumerate(zip(stage.at, extents, strict=True))
     ]
-    term = evaluator.result(stage.value)
+    element = evaluator.element(stage.value)
+    if element.is_complex or declared.dtype in PART_TYPES:
+        if op != "add":
+            raise evaluator.use(op, stage.value.place).not_for_complex()
+        parts = forms_of(evaluator.cast(element, declared.dtype, stage.value.place).value)
+        sums = [context.site().filled(name, part.dtype, 0, extents) for part in parts]
+        with context.site().sweep(domain) as inner:
+            for total, part in zip(sums, parts, strict=True):
+                inner.store(total, at, part, op)
+        return Binding(Array.of(name, *sums), declared.boundary)
+    term = element.expr
     if term.dtype in FLOATS and declared.dtype == FLOAT64:
         term = convert(term, FLOAT64)
     elif term.dtype not in FLOATS and op == "add":
@@ -143,12 +175,12 @@ def lower_scatter(context: Context, stage: tree.Scatter) -> Binding:
     with site.sweep(domain) as inner:
         inner.store(combined, at, term if op == "add" else without_surrogates(term), op)
     if is_final:
-        return Array.of(combined, declared.boundary)
+        return Binding(Array.of(name, combined), declared.boundary)
     index = formal_index(len(extents))
     value = combined[index]
     if has_surrogate:
         value = with_derivative_of(value, first_extremes(site, op, domain, term, at, extents)[index])
-    return Elements(convert(value, dtype), index, extents).bound(context, declared)
+    return Elements([convert(value, dtype)], index, extents).bound(context, declared)
 
 
 def first_extremes(site: Site, op: str, domain: Domain, term: Expr, at: list[Expr], extents: Sequence[Expr]) -> Tensor:

@@ -1,6 +1,7 @@
 """A pipeline once it is parsed and its names are resolved. Types and shapes are not known yet."""
 
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Literal
 
 from gradpipe.errors import Code, Error, pointer_to
@@ -65,7 +66,7 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Constant(Node):
-    value: Number
+    value: Number | complex
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +75,39 @@ class Name(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Word(Node):
+    """`None`, `...` or a string, which only subscripts and some built-ins take."""
+
+    value: str | EllipsisType | None
+
+
+@dataclass(frozen=True, eq=False)
+class Listing(Node):
+    """`[a, b]`, which is an array, or `(a, b)`."""
+
+    items: tuple[Node, ...]
+    is_tuple: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Node):
+    """`start:stop:step`"""
+
+    parts: tuple[Node | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Read(Node):
-    symbol: Symbol
+    base: Node
     subscripts: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin(Node):
+    """An entry of `builtins.BUILTINS`, with its arguments by the names of its parameters."""
+
+    name: str
+    arguments: tuple[tuple[str, Node], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +148,7 @@ class Clause(Node):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Node):
-    """Without clauses, it reduces a whole array."""
+    """A reduction of a generator."""
 
     name: str
     term: Node
@@ -151,6 +182,14 @@ class Declaration:
 class Map:
     tensor: Declaration
     index: tuple[Symbol, ...]
+    value: Node
+
+
+@dataclass(frozen=True)
+class Unpack:
+    """A map with `names`."""
+
+    tensors: tuple[Declaration, ...]
     value: Node
 
 
@@ -207,7 +246,13 @@ class Loop:
         return [*tensors, self.count] if self.count else tensors
 
 
-Stage = Map | Scan | Scatter | Loop
+Stage = Map | Unpack | Scan | Scatter | Loop
+
+
+def defined_by(stage: Stage) -> list[Symbol]:
+    if isinstance(stage, Loop):
+        return stage.defines
+    return [tensor.symbol for tensor in (stage.tensors if isinstance(stage, Unpack) else [stage.tensor])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +269,7 @@ class Block:
     name: str
     inputs: tuple[Declaration, ...]
     stages: tuple[Stage, ...]
-    output: Symbol
+    outputs: tuple[Symbol, ...]
     usage: Usage
 
 

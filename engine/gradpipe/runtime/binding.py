@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradpipe.dtypes import PART_TYPES
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import RANGES
 
@@ -28,8 +29,9 @@ def convert(value: Any, dtype: str, rank: int, field: str, name: str) -> NDArray
 def retyped(array: NDArray[Any], dtype: str, field: str, name: str) -> NDArray[Any]:
     """Floats are rounded. An integer or a bool must keep its value."""
     pointer = pointer_to(field, name)
-    if array.dtype.kind not in "biuf":
-        raise Error("invalid_request", f"{field}/{name} must hold real numbers that fit in 64 bits.", pointer)
+    kinds, numbers = ("biufc", "numbers") if dtype in PART_TYPES else ("biuf", "real numbers")
+    if array.dtype.kind not in kinds:
+        raise Error("invalid_request", f"{field}/{name} must hold {numbers} that fit in 64 bits.", pointer)
     if dtype in RANGES:
         low, high = RANGES[dtype]
         exact = array.astype(np.float64) if array.dtype.kind == "f" else array

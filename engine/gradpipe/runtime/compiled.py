@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from gradpipe.dtypes import INEXACT, PART_TYPES, as_complex, as_real
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline, read_pipeline
@@ -61,13 +62,14 @@ class CompiledPipeline:
         self.inputs = [entry.spec for entry in model.inputs]
         self.outputs = [entry.spec for entry in model.outputs]
         self.gradient_signature = per_output.signature(model)
-        self.wrt = [entry.spec.name for entry in model.inputs if entry.differentiable and entry.spec.dtype in FLOATS]
+        self.wrt = [entry.spec.name for entry in model.inputs if entry.differentiable]
         self.cached = False
         self._compiler, self._convert = compiler, compiler.target.convert
         self._inputs = {entry.spec.name: entry for entry in model.inputs}
         self._outputs = {spec.name: spec for spec in self.outputs}
-        self._float_inputs = {spec.name: spec for spec in self.inputs if spec.dtype in FLOATS}
-        self._float_outputs = [spec.name for spec in self.outputs if spec.dtype in FLOATS]
+        self._float_inputs = {spec.name: spec for spec in self.inputs if spec.dtype in INEXACT}
+        self._float_outputs = [spec.name for spec in self.outputs if spec.dtype in INEXACT]
+        self._complex = {spec.name for spec in (*self.inputs, *self.outputs) if spec.dtype in PART_TYPES}
         self._has_loss = self.outputs[0].dtype in FLOATS and not self.outputs[0].shape
         self._careful: dict[Variant, Variant] = {}
 
@@ -137,16 +139,16 @@ class CompiledPipeline:
         """By columns in forward mode, or by rows in reverse, whichever are fewer."""
         arrays, names = self.bind(inputs), self._wrt(wrt)
         value = self._run(Variant(), arrays)
-        columns = {name: arrays[name] for name in names}
-        rows = {name: value.outputs[name] for name in self._float_outputs}
+        columns = {name: as_real(arrays[name]) for name in names}
+        rows = {name: as_real(value.outputs[name]) for name in self._float_outputs}
         if not (rows and columns):
             return value
         matrices.refuse_if_too_large("Jacobian", rows, columns, self.settings.max_memory_bytes)
         if matrices.total_size(columns) <= matrices.total_size(rows):
             swept = self._sweep_columns(arrays, columns)
-            return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents))
+            return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents, self._complex))
         swept = self._run(Variant(names, tuple(rows), directions=True), arrays, *matrices.basis(rows))
-        return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients))
+        return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients, self._complex))
 
     def hessian(self, inputs: Values, wrt: Names = None) -> Result:
         """Of the first output, a float scalar."""
@@ -154,13 +156,18 @@ class CompiledPipeline:
             detail = f"A Hessian needs a float scalar as the first output, and {self.outputs[0].name} is not one."
             raise Error("invalid_request", detail)
         arrays, names = self.bind(inputs), self._wrt(wrt)
-        columns = {name: arrays[name] for name in names}
+        columns = {name: as_real(arrays[name]) for name in names}
         matrices.refuse_if_too_large("Hessian", columns, columns, self.settings.max_memory_bytes)
         value = self._run(Variant(names), arrays)
         if not names:
             return value
         swept = self._run(Variant(names, None, names, directions=True), arrays, *matrices.basis(columns))
-        return joined(value, swept, gradients=value.gradients, hessians=matrices.from_columns(columns, swept.products))
+        return joined(
+            value,
+            swept,
+            gradients=value.gradients,
+            hessians=matrices.from_columns(columns, swept.products, self._complex),
+        )
 
     def check(self, inputs: Values, wrt: Names = None) -> "CheckResult":
         """Compare the gradient with finite differences in `float64`."""
@@ -273,6 +280,8 @@ class CompiledPipeline:
         running = self._careful.get(variant, variant) if self._careful else variant
         runner = self._compiler.runner(running)
         arguments = [*inputs.values(), *seeds]
+        if self._complex:
+            arguments = list(map(as_real, arguments))
         start = perf_counter()
         values, warnings = runner(arguments)
         result = self._result(variant, values, warnings, perf_counter() - start)
@@ -298,6 +307,8 @@ class CompiledPipeline:
             result.products = dict(zip(variant.wrt, rest, strict=True))
         elif variant.tangents is not None:
             result.tangents = dict(zip(self._float_outputs, rest, strict=True))
+        for group in (result.outputs, result.gradients, result.tangents, result.products) if self._complex else ():
+            group.update({name: as_complex(group[name]) for name in self._complex & group.keys()})
         return result
 
     def _trace(self, variant: Variant, inputs: Arrays, arguments: list[Any], results: Arrays) -> str:

@@ -1,12 +1,13 @@
-"""Jacobians and Hessians, put together from one batch of directions."""
+"""Jacobians and Hessians, put together from one batch of directions. A complex array counts as its `as_real` view."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gradpipe.dtypes import as_complex, as_real
 from gradpipe.errors import Error
 from gradpipe.results import Arrays
 
@@ -42,7 +43,7 @@ def basis(arrays: Arrays) -> list[NDArray[Any]]:
 
 def blocks(directions: Arrays, results: Mapping[str, NDArray[Any]]) -> dict[tuple[str, str], NDArray[Any]]:
     """By direction's array and result: the array's axes, then the result's."""
-    results = {name: np.asarray(result) for name, result in results.items()}  # they may be on a GPU
+    results = {name: as_real(np.asarray(result)) for name, result in results.items()}  # they may be on a GPU
     return {
         (name, other): result[start : start + like.size].reshape(like.shape + result.shape[1:])
         for start, name, like in starts(directions)
@@ -50,19 +51,34 @@ def blocks(directions: Arrays, results: Mapping[str, NDArray[Any]]) -> dict[tupl
     }
 
 
-def from_columns(inputs: Arrays, results: Arrays) -> Arrays:
+def from_columns(inputs: Arrays, results: Arrays, complex_names: Collection[str]) -> Arrays:
     """The blocks `RESULT/INPUT` from the derivatives along each element of the inputs."""
     found = blocks(inputs, results)
     return {
-        f"{other}/{name}": np.moveaxis(found[name, other], range(like.ndim), range(-like.ndim, 0)).copy()
+        f"{other}/{name}": packed(
+            np.moveaxis(found[name, other], range(like.ndim), range(-like.ndim, 0)).copy(),
+            -1 - like.ndim if other in complex_names else None,
+            name in complex_names,
+        )
         for other in results
         for name, like in inputs.items()
     }
 
 
-def from_rows(outputs: Arrays, gradients: Arrays) -> Arrays:
+def from_rows(outputs: Arrays, gradients: Arrays, complex_names: Collection[str]) -> Arrays:
     """The blocks `OUTPUT/INPUT` from the gradients of each element of the outputs."""
     return {
-        f"{name}/{other}": block.astype(outputs[name].dtype, copy=False)
+        f"{name}/{other}": packed(
+            block.astype(outputs[name].dtype, copy=False),
+            outputs[name].ndim - 1 if name in complex_names else None,
+            other in complex_names,
+        )
         for (name, other), block in blocks(outputs, gradients).items()
     }
+
+
+def packed(block: NDArray[Any], result_parts: int | None, is_input_complex: bool) -> NDArray[Any]:
+    """The block as complex numbers: along the axis of the result's parts, or if it is real, that of the input's."""
+    if result_parts is None and not is_input_complex:
+        return block
+    return as_complex(np.ascontiguousarray(block if result_parts is None else np.moveaxis(block, result_parts, -1)))

@@ -89,7 +89,7 @@ def describe(store: Store) -> str:
 def first_bad(arrays: Mapping[str, NDArray[np.generic]], kind: str) -> str | None:
     """The first such element of these arrays, as text."""
     for name, array in arrays.items():
-        if array.dtype.kind == "f" and (bad := np.isnan(array) if kind == "NaN" else np.isinf(array)).any():
+        if array.dtype.kind in "fc" and (bad := np.isnan(array) if kind == "NaN" else np.isinf(array)).any():
             index = [int(position) for position in np.unravel_index(bad.argmax(), bad.shape)]
             return f"{name}{index}" if index else name
     return None

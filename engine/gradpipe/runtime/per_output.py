@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from gradpipe.dtypes import INEXACT
 from gradpipe.errors import Error, pointer_to
-from gradpipe.ir.dtypes import FLOAT32, FLOATS
+from gradpipe.ir.dtypes import FLOAT32
 from gradpipe.ir.model import Model
 from gradpipe.results import Signature, TensorSpec
 
@@ -22,7 +23,7 @@ class Entry:
 
 
 def cotangent_dtype(output: TensorSpec) -> str:
-    return output.dtype if output.dtype in FLOATS else FLOAT32
+    return output.dtype if output.dtype in INEXACT else FLOAT32
 
 
 def entries(model: Model, wrt: Iterable[str] | None = None) -> Iterator[Entry]:
@@ -38,7 +39,7 @@ def entries(model: Model, wrt: Iterable[str] | None = None) -> Iterator[Entry]:
                 raise Error("invalid_pipeline", detail, pointer_to("outputs", position))
             seen.add(name)
             spec = TensorSpec(name, source.dtype if is_read else cotangent_dtype(output.spec), source.shape)
-            is_computed = is_read and source.dtype in FLOATS and output.spec.dtype in FLOATS
+            is_computed = is_read and source.dtype in INEXACT and output.spec.dtype in INEXACT
             yield Entry(spec, output.spec.name, source.name, is_computed)
 
 
