@@ -2,13 +2,14 @@
 
 import argparse
 
-from benchmarks.engine import costs, transforms
+from benchmarks.engine import compiles, costs, transforms
 
 SECTIONS = {
     "tape": costs.tape,
     "growth": costs.growth,
     "call": costs.call,
     "restart": costs.restart,
+    "compiles": compiles.compiles,
     "hvp": transforms.hvp,
     "batch": transforms.batch,
 }

@@ -93,7 +93,7 @@ PASSES = {
     "lift_uniform": SLICE,
     "narrow_sums": PAIRS,
     "hoist_signs": PAIRS,
-    "park_values": SOFTMAX,
+    "share_values": SOFTMAX,
     "drop_fills": SOFTMAX,
     "jam_loops": BLUR,
     "lay_out": PATCHES,

@@ -6,14 +6,12 @@ from functools import reduce
 
 from gradpipe.autodiff.rules import RULES, partials
 from gradpipe.ir import build
-from gradpipe.ir.analysis.evaluation import own_cost
+from gradpipe.ir.analysis.evaluation import WORTH_STORING, own_cost
 from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, ordered
 from gradpipe.ir.rewrite import map_statements, replacing
 from gradpipe.ir.statements import Block, Call, Carry, For, Loop, Statement, Store, walk, writes
-
-WORTH_READING_BACK = 10  # the cost of an operator whose stored result is cheaper to load than to compute
 
 
 class Tangents:
@@ -102,7 +100,7 @@ def linearize(block: Block, seeds: Mapping[Tensor, Tensor]) -> tuple[Block, dict
                     if combine:
                         return (statement,)
                     tangent = build.const(0, tensor.dtype)
-                if not combine and tensor not in states and own_cost(value) >= WORTH_READING_BACK:
+                if not combine and tensor not in states and own_cost(value) >= WORTH_STORING:
                     tangent = replacing({value: tensor[index]})(tangent)
                 return statement, Store(tensors[tensor], index, tangent, combine)
             case Call(callee, _, results) if (rule := CALLEES[callee].tangent) and tensors.keys() & results:

@@ -68,7 +68,7 @@ def named(name: str, value: Expr, enclosing: Changing, setup: list[Store]) -> Ex
     """An extent. A shape can't mention what changes in a loop, and outside all loops a name saves repeating it."""
     if not value.args or (enclosing and enclosing.isdisjoint(value.free | value.tensors)):
         return value
-    setup.append(Store(Tensor(name, INT), (), value))
+    setup.append(Store(Tensor(name, INT, likely=value), (), value))
     return build.maximum(setup[-1].tensor[()], value.bounds[0])
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from gradpipe.autodiff.linearize import linear_tensors
 from gradpipe.autodiff.tape import Changing, Step, is_short, reverse_loop, varying
 from gradpipe.ir import build
-from gradpipe.ir.analysis.evaluation import certain, cost
+from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, cost
 from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes, ordered
@@ -36,8 +36,7 @@ from gradpipe.ir.statements import (
     walk,
     writes,
 )
-
-CHEAP_TO_REPEAT = 16
+from gradpipe.ir.verifier import verify_single_assignment
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,9 @@ class Transposer:
         """The adjoint of the next state is carried into a step, and the adjoint of its own state out of it."""
         inner = replace(self, enclosing=self.enclosing | {loop.var, *varying(loop)}).block(loop.body)
         carried = [carry for carry in loop.carries if carry.state in self.linear]
-        earlier = {carry.state: replace(carry.state, name=f"{carry.state.name}_before") for carry in carried}
+        earlier = {
+            carry.state: replace(carry.state, name=f"{carry.state.name}_before", origin=object()) for carry in carried
+        }
         nexts = {carry.next for carry in carried}
         backward = (
             *(statement for carry in carried for statement in copy(carry.next, carry.state)),
@@ -201,7 +202,7 @@ def recurrence_first(backward: Block) -> Block:
         not recurrent
         or locals_in(backward)
         or any(map(has_call, backward))
-        or any(cost(store.value) > CHEAP_TO_REPEAT for store in others)
+        or any(cost(store.value) > WORTH_STORING for store in others)
     ):
         return backward
     return only_writing(backward, recurrent) + only_writing(backward, writes(backward) - recurrent)
@@ -224,6 +225,7 @@ def transpose(block: Block, tangents: Iterable[Tensor], seed: Block) -> Block:
     y[i] = x[at[i]] * w[i]; d_y[i] = w[i] * d_x[at[i]]  ->  y[i] = ...; d_x[at[i]] += w[i] * d_y[i]
     """
     transposer = Transposer(linear_tensors(block, tangents))
+    verify_single_assignment(block, transposer.linear)
     passes = transposer.block(block)
     adjoints = ordered(reads(block) | writes(block) | writes(seed))
     return passes.forward + transposer.zeroed(adjoints) + seed + passes.backward

@@ -35,6 +35,7 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
         tuple(len(output.shape) for output in program.outputs),
         tuple(output.dtype for output in program.outputs),
         tuple(notice.text for notice in program.notices),
+        next((k for k, notice in enumerate(program.notices) if notice.is_wrong_guess), None),
     )
     sizes = {
         extent: first + 1 + axis

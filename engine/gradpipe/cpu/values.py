@@ -10,13 +10,13 @@ from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
 from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
-from gradpipe.ir.analysis.invariance import invariant_in
+from gradpipe.ir.analysis.invariance import changes, largest
 from gradpipe.ir.dtypes import INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.multiply_add import as_multiply_add
 from gradpipe.ir.operators import BOUNDARIES
-from gradpipe.ir.rewrite import locals_in
-from gradpipe.ir.statements import Block, For, Loop, Store, walk, writes
+from gradpipe.ir.statements import Block, For, Loop, Store, expressions_in, writes
+from gradpipe.ir.views import JOINED
 
 WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
 WORTH_A_TEST = 60  # under a varying one, a side that costs more is skipped when no lane takes it
@@ -33,6 +33,8 @@ def value(f: Function, node: Expr) -> Value:
 
 def compute(f: Function, node: Expr) -> Value:
     match node:
+        case _ if node is JOINED:
+            return Value(I64(0))
         case Const(number):
             return Value(f.b.number(value_type(node.dtype), number))
         case Affine():
@@ -166,17 +168,8 @@ def harmless_in(f: Function) -> Callable[[Expr], bool]:
 def evaluate_early(f: Function, roots: Sequence[Expr], sure: set[Expr], wanted: Callable[[Expr], bool]) -> None:
     """Evaluate here the largest wanted parts of the roots that are `sure` to be needed, or can do no harm."""
     for eligible in (sure.__contains__, harmless_in(f)):
-        seen: set[Expr] = set()
-        stack = list(reversed(roots))
-        while stack:
-            node = stack.pop()
-            if node in seen or node in f.known:
-                continue
-            seen.add(node)
-            if wanted(node) and eligible(node):
-                value(f, node)
-            else:
-                stack += reversed(node.args)
+        for node in largest(roots, lambda node: node in f.known or (wanted(node) and eligible(node))):  # noqa: B023
+            value(f, node)
 
 
 def due_loads(block: Block) -> set[Expr]:
@@ -190,9 +183,9 @@ def due_loads(block: Block) -> set[Expr]:
 
 def hoist(f: Function, loop: For | Loop, will_run: bool = True) -> None:
     """Before a loop, evaluate what doesn't change in it; if it may not run, only what can do no harm."""
-    f.forget(loop.writes.union(locals_in([loop])))
-    roots = [part for statement in walk(loop.body) for part in statement.expressions()]
-    evaluate_early(f, roots, certain(*unconditional(loop.body)) if will_run else set(), invariant_in(loop))
+    f.forget(changes(loop).tensors)
+    roots = expressions_in(loop.body)
+    evaluate_early(f, roots, certain(*unconditional(loop.body)) if will_run else set(), changes(loop).spare)
 
 
 def select(f: Function, node: Select) -> Value:

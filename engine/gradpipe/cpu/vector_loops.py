@@ -12,7 +12,7 @@ from gradpipe.cpu.instructions import I64, shaped, value_type
 from gradpipe.cpu.schedule.interior import Interior, interior
 from gradpipe.cpu.transposes import load_squares
 from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
-from gradpipe.ir.analysis.invariance import invariant_in
+from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import literal_trips
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64, identity
 from gradpipe.ir.expr import Tensor
@@ -55,7 +55,7 @@ class VectorLoop:
         if not loop.vectors:
             self.sweep(loop.body, start, stop, loop.lanes, totals, masked=True)
             return
-        is_invariant, is_harmless = invariant_in(loop), harmless_in(f)
+        is_invariant, is_harmless = changes(loop).spare, harmless_in(f)
         inside = interior(loop, lambda node: is_invariant(node) and is_harmless(node))
         is_edged = inside.start is not loop.start or inside.stop is not loop.stop
         if (trips := literal_trips(loop)) and trips % self.wide == 0:

@@ -35,13 +35,12 @@ from gradpipe.cuda.nodes import (
     is_private,
     is_sticky,
     named,
-    start_of,
     trips,
     unflatten,
     volume,
 )
 from gradpipe.cuda.ownership import Accesses
-from gradpipe.cuda.registers import blocked, promoted, register, scalar_like, scalars_in_registers
+from gradpipe.cuda.registers import blocked, register, scalar_like, scalars_in_registers
 from gradpipe.cuda.scratch import Slice, reserve, undeclared, with_size_checks
 from gradpipe.cuda.teams import TRUE, Exchange, Team, inside
 from gradpipe.ir import build
@@ -50,6 +49,7 @@ from gradpipe.ir.dtypes import BOOL, BYTES, INT, MAX_EXTENT, identity
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Index, Place, locals_in, relocate, substitute
 from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, copy, fill, index_over, nest, writes
+from gradpipe.passes.memory.registers import promoted, start_of
 from gradpipe.passes.setting import Setting
 
 COPIED_ELEMENTS = 4096  # a larger tensor is hit seldom enough for atomics
@@ -254,7 +254,9 @@ class Kernel:
         points = named("points", volume(map(trips, self.outer)), self.setup)
         body = relocate(self.body, {tensor: register(total) for tensor, total in self.totals.items()})
         body = substitute(body, unflatten(self.point, self.outer))
-        body = promoted(body, self.locals, {*self.sticky, *self.totals.values()})
+        held = [*self.sticky, *self.totals.values(), *(local for local in self.locals if not local.shape)]
+        body, plain = promoted(body, frozenset(held)), body
+        self.locals += ordered(writes(body) - writes(plain))
         self.changing = writes(body).union(locals_in(body), self.locals)
         for local in ordered({*self.locals, *locals_in(body)}):
             if not is_private(local):

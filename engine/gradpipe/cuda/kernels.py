@@ -3,27 +3,13 @@
 from dataclasses import dataclass
 
 from gradpipe.cuda.geometry import Geometry
-from gradpipe.cuda.nodes import (
-    BLOCK,
-    LANE,
-    ONE,
-    TEAM,
-    THREAD,
-    Barrier,
-    Launch,
-    Let,
-    Strided,
-    Vote,
-    is_sticky,
-    may_fault,
-    volume,
-)
+from gradpipe.cuda.nodes import BLOCK, LANE, ONE, TEAM, THREAD, Barrier, Launch, Let, Strided, Vote, is_sticky, volume
 from gradpipe.cuda.source import Source, literal, stored_as
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, FLOATS, INT, convert, identity
 from gradpipe.ir.expr import Const, Expr, Fault, Load, Tensor, Var
 from gradpipe.ir.rewrite import Index, locals_in
-from gradpipe.ir.statements import Block, Check, For, If, Loop, Store
+from gradpipe.ir.statements import Block, Check, For, If, Loop, Store, may_fail
 
 VALUE = "value"
 
@@ -61,7 +47,7 @@ class KernelSource(Source):
         super().__init__(careful, faults)
         self.launch, self.geometry, self.on_host = launch, geometry, on_host
         self.private = frozenset(locals_in([launch]))
-        self.may_fault = may_fault([launch])
+        self.may_fault = may_fail(launch)
         self.prologue: list[str] = []
         self.arguments: dict[Tensor | Expr, str] = {}
         self.declared: dict[Tensor | Expr, str] = {}

@@ -7,12 +7,12 @@ from math import prod
 
 from gradpipe.cuda.geometry import Geometry
 from gradpipe.cuda.grids import Context, covers, grid, single_block
-from gradpipe.cuda.nodes import ZERO, Preset, is_harmless, trips, volume
+from gradpipe.cuda.nodes import Preset, is_harmless, trips, volume
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.cuda.registers import without_carries
 from gradpipe.cuda.sweeps import in_sweeps
 from gradpipe.cuda.tiles import as_contraction, tiled
-from gradpipe.ir.analysis.nests import Nest
+from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.dtypes import INTEGERS, Number, identity
 from gradpipe.ir.expr import Const, Tensor, ordered, union
 from gradpipe.ir.statements import (
@@ -36,7 +36,7 @@ from gradpipe.passes.setting import Setting
 LONGEST_SERIES = 64  # statements in one single-block kernel, which has a parameter for each tensor
 
 
-def map_to_threads(program: Program, setting: Setting, geometry: Geometry) -> Program:
+def mapped(program: Program, setting: Setting, geometry: Geometry) -> Program:
     mapper = Mapper(Context(geometry, setting), host_scalars(program))
     presets: list[Statement] = []
     rest: list[Statement] = []
@@ -119,11 +119,11 @@ class Mapper:
         """A reduction that covers its tensor needs no fill before it. Gives each statement with such tensors."""
         fresh: dict[int, list[Tensor]] = defaultdict(list)
         for position, statement in enumerate(block):
-            match Nest.of(statement).body:
-                case [Store(tensor, (_, *_), Const(value), None)] if isinstance(statement, For):
+            match Pointwise.of(statement):
+                case Pointwise(tensor, (_, *_), Const(value), None):
                     users = (k for k in range(position + 1, len(block)) if tensor in block[k].reads | block[k].writes)
                     user = next(users, None)
-                    if user is not None and is_fill(statement) and self.starts_from(value, tensor, block[user]):
+                    if user is not None and self.starts_from(value, tensor, block[user]):
                         fresh[user].append(tensor)
                         continue
             yield statement, fresh[position]
@@ -145,8 +145,8 @@ class Mapper:
         if isinstance(plain, For) and self.is_worth_a_grid(statement, plain):
             if contraction := as_contraction(plain, self.context):
                 return tiled(contraction, self.context, bool(fresh)), ()
-            mapped = grid(plain, self.context, fresh)
-            return mapped.block, mapped.short
+            kernels = grid(plain, self.context, fresh)
+            return kernels.block, kernels.short
         if isinstance(statement, If):
             return (If(statement.condition, self.block(statement.body)),), ()
         assert isinstance(statement, For | Loop)
@@ -166,14 +166,6 @@ class Mapper:
         few = volume(map(trips, accesses.parallel)).bounds[1] <= geometry.short
         nests = [s for s in accesses.nest.body if isinstance(s, For) and is_harmless(s.start, s.stop)]
         return bool(accesses.parallel) and not (few and any(width(s) > geometry.block for s in nests))
-
-
-def is_fill(statement: For) -> bool:
-    box = Nest.of(statement)
-    (store,) = box.body
-    assert isinstance(store, Store)
-    ranges = [(loop.var, loop.start, loop.stop) for loop in box.loops]
-    return ranges == [(part, ZERO, extent) for part, extent in zip(store.index, store.tensor.shape, strict=True)]
 
 
 def width(statement: Statement) -> int:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, BYTES, FLOAT64, INT, identity
+from gradpipe.ir.dtypes import BOOL, BYTES, FLOAT64, INT
 from gradpipe.ir.expr import Apply, Const, Expr, Fault, Load, Require, Tensor, Var, nodes
-from gradpipe.ir.statements import THREADS, Block, Check, For, Statement, Store, guarded, walk
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, guarded, remembered
+from gradpipe.ir.views import is_inside
 
 MOST_POINTS = 2**53
 PRIVATE_BYTES = 512  # a local array up to this size lives in its thread's own memory
@@ -127,14 +128,9 @@ def unflatten(point: Expr, loops: Sequence[For]) -> dict[Var, Expr]:
     return values | {loop.var: loop.start + point for loop in loops[:1]}
 
 
-def start_of(total: Tensor, combine: str) -> Store:
-    return Store(total, (), build.const(identity(combine, total.dtype), total.dtype))
-
-
 def if_inside(store: Store) -> Block:
     """For a store that has left the loops and conditions which kept its index in bounds."""
-    inside = (build.within(part, 0, extent) for part, extent in zip(store.index, store.tensor.shape, strict=True))
-    return guarded(build.all_of(inside), store)
+    return guarded(is_inside(store.index, store.tensor.shape), store)
 
 
 def is_sticky(store: Store) -> bool:
@@ -163,9 +159,6 @@ def is_harmless(*roots: Expr) -> bool:
     return not any(isinstance(node, Require) or (isinstance(node, Load) and node.args) for node in nodes(*roots))
 
 
-def may_fault(block: Iterable[Statement]) -> bool:
-    return any(isinstance(s, Check) or any(part.may_fault for part in s.expressions()) for s in walk(block))
-
-
+@remembered
 def has_barrier(statement: Statement) -> bool:
-    return any(isinstance(inner, Barrier) for inner in walk([statement]))
+    return isinstance(statement, Barrier) or any(map(has_barrier, statement.children()))

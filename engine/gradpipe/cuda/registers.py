@@ -1,15 +1,16 @@
-"""Rewrites within one thread: state as plain copies, and sums in registers."""
+"""Rewrites within one thread: state as plain copies, scalars in registers, and long sums in runs."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from gradpipe.cuda.nodes import ONE, ZERO, Strided, has_barrier, if_inside, start_of
+from gradpipe.cuda.nodes import ONE, ZERO, Strided, has_barrier
 from gradpipe.cuda.ownership import Accesses
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, FLOAT32
 from gradpipe.ir.expr import Tensor, Var, ordered, union
 from gradpipe.ir.rewrite import Place, locals_in, map_statements, relocate
 from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, copy, reads, stores, walk, writes
+from gradpipe.passes.memory.registers import start_of
 
 # Gives a loop's replacement, and adds any new locals to the list.
 LoopRule = Callable[[For | Loop, list[Tensor]], Block]
@@ -79,27 +80,6 @@ def within_body(loop: For | Loop, rule: LoopRule) -> Statement:
     owned = list(loop.locals)
     body = map_loops(loop.body, rule, owned)
     return replace(loop, body=body, locals=tuple(owned))
-
-
-def promoted(block: Block, owned: list[Tensor], spared: Collection[Tensor] = ()) -> Block:
-    """for k: y[i] += x[k]  ->  total = 0; for k: total += x[k]; y[i] += total"""
-
-    def rule(loop: For | Loop, added: list[Tensor]) -> Block:
-        accesses = Accesses(loop)
-        before: list[Statement] = []
-        after: list[Statement] = []
-        places = {}
-        for tensor in accesses.written:
-            if tensor not in spared and (index := accesses.element(tensor)) and (combine := accesses.combiner(tensor)):
-                added.append(total := scalar_like(tensor))
-                places[tensor] = register(total)
-                before.append(start_of(total, combine))
-                after += if_inside(Store(tensor, index, total[()], combine))
-        (moved,) = relocate([loop], places)
-        assert isinstance(moved, For | Loop)
-        return (*before, within_body(moved, rule), *after)
-
-    return map_loops(block, rule, owned)
 
 
 def blocked(block: Block, run: int, owned: list[Tensor], spared: Collection[Tensor]) -> Block:

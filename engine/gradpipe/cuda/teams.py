@@ -23,8 +23,6 @@ from gradpipe.cuda.nodes import (
     has_atomics,
     has_barrier,
     is_private,
-    may_fault,
-    start_of,
     trips,
     unflatten,
     volume,
@@ -36,7 +34,8 @@ from gradpipe.ir.analysis.nests import wrap
 from gradpipe.ir.dtypes import BOOL, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import locals_in, map_statements, relocate, substitute
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, walk
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, may_fail, walk
+from gradpipe.passes.memory.registers import start_of
 
 FIRST_LANE = build.equal(LANE, 0)
 TRUE, FALSE = build.const(True, BOOL), build.const(False, BOOL)
@@ -104,7 +103,7 @@ class Team:
                 plain.append(Barrier())
                 read, written = set(), set()
             read, written = read | reads, written | writes
-            unconfirmed = may_fault([statement]) and not self.is_repeated(statement)
+            unconfirmed = may_fail(statement) and not self.is_repeated(statement)
             if self.is_joint(statement):
                 result += (*under(guard, tuple(plain)), *self.joint(statement, guard))
                 plain = []

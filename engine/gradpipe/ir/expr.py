@@ -40,7 +40,7 @@ class Tensor:
 
     `shape` may mention sizes and load scalars that are written before the tensor is, but no loop's variable.
     A negative extent counts as 0.
-    `bounds` is a promise about an integer's elements.
+    `bounds` is a promise about an integer's elements, and `likely` what the scheduler should expect of a scalar.
     `stage` is the user's stage or input that it comes from. No name ever reaches generated code.
     """
 
@@ -52,6 +52,8 @@ class Tensor:
     is_pairwise: bool = False  # too large to store, so it is fused with its readers before anything else
     is_tape: bool = False  # a row for each step of a loop, which another loop reads back
     bounds: Bounds | None = None
+    likely: "Expr | None" = None
+    origin: object = field(default_factory=object)  # which its clones and its other layouts share
     serial: int = field(default_factory=lambda: next(_serials), init=False)
 
     def __getitem__(self, index: Operand | tuple[Operand, ...]) -> "Expr":
@@ -249,11 +251,12 @@ def intern(kind: type[Node], *fields: Any, key: Hashable = None) -> Node:
 
 def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
     """Shares an operand where it can, since most nodes add nothing to their children's sets."""
-    total: frozenset[T] = frozenset()
-    for members in sets:
-        if not members <= total:
-            total = members if total <= members else total | members
-    return total
+    parts = [members for members in sets if members]
+    if len(parts) < 2:
+        return parts[0] if parts else frozenset()
+    largest = max(parts, key=len)
+    others = [members for members in parts if members is not largest and not members <= largest]
+    return largest.union(*others) if others else largest
 
 
 def nodes(*roots: Expr) -> Iterator[Expr]:

@@ -16,13 +16,13 @@ def count_first(loop: Loop) -> tuple[Block, Loop]:
     The tensors that the counting statements write belong in the scope around the loop.
     """
     count = loop.count or Tensor("steps", INT)
-    twins = clones((loop.writes - {count}) | set(locals_in([loop])))
-    rehearsal = sliced(rename([replace(loop, count=count)], twins), [count])
+    own = clones((loop.writes - {count}) | set(locals_in([loop])))
+    rehearsal = sliced(rename([replace(loop, count=count)], own), [count])
     start = [
         statement
         for carry in loop.carries
-        if twins[carry.state] in writes(rehearsal)
-        for statement in copy(twins[carry.state], carry.state)
+        if own[carry.state] in writes(rehearsal)
+        for statement in copy(own[carry.state], carry.state)
     ]
     # The bounds tell later passes what the count already obeys.
     steps = build.minimum(build.maximum(count[()], 0), loop.stop - loop.start)

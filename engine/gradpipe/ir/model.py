@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from gradpipe.ir.dtypes import INTEGERS
+from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Program
 from gradpipe.results import StageNode, TensorSpec
 
@@ -33,3 +35,10 @@ class Model:
     outputs: tuple[Output, ...]
     estimates: dict[str, int]
     graph: tuple[StageNode, ...]
+
+    @property
+    def sizes(self) -> dict[Expr, str]:
+        """The inputs' extents, and the integer scalar inputs, with their names."""
+        inputs = [parameter.tensor for parameter in self.program.parameters]
+        scalars = {tensor[()]: tensor.name for tensor in inputs if tensor.dtype in INTEGERS and not tensor.shape}
+        return {extent: extent.name for p in self.program.parameters for extent in p.extents} | scalars

@@ -24,12 +24,14 @@ def as_multiply_add(node: Expr) -> MultiplyAdd | None:
     if node.op == "sub":
         return MultiplyAdd(right, left, True) if isinstance(right, Apply) and right.op == "chain" else None
     for product, addend in (right, left), (left, right):
-        if isinstance(product, Apply) and (product.op == "chain" or (product.op == "mul" and is_safe(product, addend))):
+        if isinstance(product, Apply) and (
+            product.op == "chain" or (product.op == "mul" and may_fuse(product, addend))
+        ):
             return MultiplyAdd(product, addend)
     return None
 
 
-def is_safe(product: Apply, addend: Expr) -> bool:
+def may_fuse(product: Apply, addend: Expr) -> bool:
     """Not in `-a * a + b * b`, nor in `a * a - 2 * a * b + b * b`. A step of Horner's rule always is."""
     if isinstance(addend, Const) and any(isinstance(x, Apply) and x.op in ("add", "sub") for x in product.args):
         return True

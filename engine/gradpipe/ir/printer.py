@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from gradpipe.ir.dtypes import BOOL, FLOAT32
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var, nodes
 from gradpipe.ir.statements import Call, Check, For, If, Loop, Program, Statement, Store
+from gradpipe.ir.views import JOINED
 
 CONDITIONAL, COMPARISON, SUM, PRODUCT, UNARY, ATOM = 0, 4, 9, 10, 11, 13
 INFIX = {
@@ -58,6 +59,8 @@ class Printer:
                 return f"{value:.8g}" if node.dtype == FLOAT32 else repr(value), UNARY if value < 0 else ATOM
             case Var():
                 return self.name(node), ATOM
+            case _ if node is JOINED:
+                return "joined", ATOM
             case Load(tensor, index):
                 return self.element(tensor, index), ATOM
             case Affine():

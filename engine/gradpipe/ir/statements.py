@@ -6,18 +6,22 @@ its last write. Tensors that carry no derivative are exempt, and so is a `Loop`'
 inside the loop and after it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeVar
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
 
 Block = tuple["Statement", ...]
+S = TypeVar("S", bound="Statement")
+T = TypeVar("T")
 
+COMBINES = ("add", "mul", "min", "max")
 THREADS = Var("threads", (1, 4096))  # bound by the caller in every program
-# While this is 1 a program may guess. Its caller runs it again with 0 after a fault, or this notice.
-GUESSING, WRONG_GUESS = Var("guessing", (0, 1)), "A guess was wrong."
+# While this is 1 a program may guess. Its caller runs it again with 0 after a fault, or a notice that `is_wrong_guess`.
+GUESSING = Var("guessing", (0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +29,11 @@ class Statement:
     def expressions(self) -> tuple[Expr, ...]:
         """Its own expressions, without those of its body."""
         raise NotImplementedError
+
+    @cached_property
+    def answers(self) -> dict[object, Any]:
+        """See `remembered`."""
+        return {}
 
     def children(self) -> Block:
         return getattr(self, "body", ())
@@ -174,6 +183,7 @@ class Notice:
 
     flag: Tensor
     text: str
+    is_wrong_guess: bool = False
 
 
 @dataclass(frozen=True)
@@ -193,15 +203,53 @@ class Program:
         return (*self.outputs, *(notice.flag for notice in self.notices))
 
 
+def remembered(question: Callable[[S], T]) -> Callable[[S], T]:
+    """Statements never change, and passes keep those that they leave alone, so each is analysed once."""
+
+    def ask(statement: S) -> T:
+        if question not in statement.answers:
+            statement.answers[question] = question(statement)
+        answer: T = statement.answers[question]
+        return answer
+
+    return ask
+
+
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement, parents first."""
-    for statement in block:
-        yield statement
-        yield from walk(statement.children())
+    stack = list(block)[::-1]
+    while stack:
+        yield (statement := stack.pop())
+        stack += statement.children()[::-1]
 
 
+@remembered
 def has_threads(statement: Statement) -> bool:
-    return any(isinstance(part, For) and part.threaded for part in walk([statement]))
+    return (isinstance(statement, For) and statement.threaded) or any(map(has_threads, statement.children()))
+
+
+@remembered
+def has_check(statement: Statement) -> bool:
+    return isinstance(statement, Check) or any(map(has_check, statement.children()))
+
+
+@remembered
+def has_call(statement: Statement) -> bool:
+    return isinstance(statement, Call) or any(map(has_call, statement.children()))
+
+
+@remembered
+def may_fail(statement: Statement) -> bool:
+    own = isinstance(statement, Check) or any(part.may_fault for part in statement.expressions())
+    return own or any(map(may_fail, statement.children()))
+
+
+def expressions_in(block: Iterable[Statement]) -> list[Expr]:
+    return [part for statement in walk(block) for part in statement.expressions()]
+
+
+def loops_in(block: Iterable[Statement]) -> list[For | Loop]:
+    return [statement for statement in walk(block) if isinstance(statement, For | Loop)]
 
 
 def stores(block: Iterable[Statement]) -> list[Store]:
@@ -209,8 +257,7 @@ def stores(block: Iterable[Statement]) -> list[Store]:
 
 
 def loads(block: Iterable[Statement]) -> list[Load]:
-    roots = [part for statement in walk(block) for part in statement.expressions()]
-    return [node for node in nodes(*roots) if isinstance(node, Load)]
+    return [node for node in nodes(*expressions_in(block)) if isinstance(node, Load)]
 
 
 def reads(block: Iterable[Statement]) -> frozenset[Tensor]:
@@ -247,14 +294,6 @@ def guarded(condition: Expr, *body: Statement) -> Block:
     if build.is_const(condition, True):
         return body
     return (If(condition, body),) if body and not build.is_const(condition, False) else ()
-
-
-def has_check(statement: Statement) -> bool:
-    return any(isinstance(part, Check) for part in walk([statement]))
-
-
-def has_call(statement: Statement) -> bool:
-    return any(isinstance(part, Call) for part in walk([statement]))
 
 
 def under_conditions(block: Iterable[Statement]) -> Iterator[Statement]:

@@ -1,5 +1,11 @@
 """The rules that every program keeps, before and after each pass. A breach is our bug, never the user's."""
 
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+
+from gradpipe.ir.analysis.dependence import dependence
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Require, Select, Tensor, Var, nodes
 from gradpipe.ir.operators import OPERATORS
@@ -17,6 +23,8 @@ from gradpipe.ir.statements import (
     Program,
     Statement,
     Store,
+    expressions_in,
+    stores,
     walk,
     writes,
 )
@@ -39,61 +47,103 @@ def described(culprit: object) -> str:
     return show_expr(culprit) if isinstance(culprit, Expr) else repr(culprit)
 
 
-def verify(program: Program) -> None:
+def verify(program: Program, scopes: "type[Scopes] | None" = None) -> None:
+    """A target that adds statements of its own gives the `scopes` that know them."""
     inputs = {parameter.tensor for parameter in program.parameters}
     sizes = {extent for parameter in program.parameters for extent in parameter.extents}
     written = writes(program.body)
     expect(not written & inputs, "an input is written", written & inputs)
-    expect(
-        not written & set(locals_in(program.body)),
-        "a local is written outside its loop",
-        written & set(locals_in(program.body)),
-    )
+    expect(not (escaped := written.intersection(locals_in(program.body))), "a local is written outside", escaped)
     expect(set(program.results) <= written, "an output is never written", set(program.results) - written)
     expect(len(set(program.results)) == len(program.results), "an output is repeated", program.results)
-    statements = list(walk(program.body))
-    assigned = {store.tensor for store in statements if isinstance(store, Store) and not store.combine}
-    assigned |= writes(call for call in statements if isinstance(call, Call))
-    unset = {store.tensor for store in statements if isinstance(store, Store)} - assigned
-    expect(not unset, "a tensor is combined into, but never set", unset)
-    verify_scopes(program.body, sizes | {THREADS, GUESSING}, inputs | written)
-    for node in nodes(*(part for statement in walk(program.body) for part in statement.expressions())):
+    (scopes or Scopes)(sizes | {THREADS, GUESSING}, inputs | written, inputs).block(program.body, frozenset())
+    for node in nodes(*expressions_in(program.body)):
         verify_types(node)
 
 
-def verify_scopes(block: Block, variables: set[Var], tensors: set[Tensor]) -> None:
-    for statement in block:
-        inner_variables, inner_tensors = variables, tensors
-        outer = statement.expressions()
+@dataclass(frozen=True)
+class Scopes:
+    """Walks a program in order. `assigned` has the tensors in scope that some earlier statement sets."""
+
+    variables: set[Var]
+    tensors: set[Tensor]
+    assigned: set[Tensor]
+
+    def block(self, block: Block, recurrent: frozenset[Tensor]) -> None:
+        """The `recurrent` tensors are written by a loop around the block, so earlier iterations may have set them."""
+        for statement in block:
+            self.statement(statement, recurrent)
+
+    def statement(self, statement: Statement, recurrent: frozenset[Tensor]) -> None:
+        self.visible(statement.expressions()[: 2 if isinstance(statement, Loop) else None], recurrent)
         match statement:
             case Store(tensor, index, value, combine):
                 widened = (combine, tensor.dtype, value.dtype) == ("add", FLOAT64, FLOAT32)
                 expect(value.dtype == tensor.dtype or widened, "a store changes type", statement)
-                expect(tensor in tensors, "a store is out of scope", statement)
+                expect(tensor in self.tensors, "a store is out of scope", statement)
+                expect(not combine or tensor in self.assigned, "a tensor is combined into, but not set", statement)
                 verify_index(tensor, index)
-                outer += tensor.shape
+                self.visible(tensor.shape, recurrent)
+                self.assigned.add(tensor)
+            case Call(callee, arguments, results):
+                expect(callee in CALLEES and self.tensors.issuperset(results), "a call is out of scope", statement)
+                expect(self.assigned.issuperset(arguments), "an argument is read before it is written", statement)
+                self.assigned.update(results)
             case Check(condition) | If(condition):
                 expect(condition.dtype == BOOL, "a condition is not a bool", condition)
+                self.block(statement.children(), recurrent)
             case For() | Loop():
-                expect(statement.var not in variables, "a variable is bound twice", statement.var)
-                expect(statement.start.dtype == statement.stop.dtype == INT, "a bound is not int64", statement)
-                expect(tensors.isdisjoint(statement.locals), "a local is declared twice", statement.locals)
-                inner_variables, inner_tensors = variables | {statement.var}, tensors | set(statement.locals)
-                outer = outer[:2]
-        if isinstance(statement, Loop):
-            for carry in statement.carries:
-                expect(carry.next in statement.locals, "a next state is not the loop's local", carry)
-                expect(carry.state.dtype == carry.next.dtype, "a state changes type", carry)
-                expect(len(carry.state.shape) == len(carry.next.shape), "a state changes rank", carry)
-            verify_visible(statement.expressions()[2:], inner_variables, inner_tensors)
-        verify_visible(outer, variables, tensors)
-        verify_scopes(statement.children(), inner_variables, inner_tensors)
+                self.loop(statement, recurrent | statement.writes)
+
+    def loop(self, loop: For | Loop, recurrent: frozenset[Tensor]) -> None:
+        expect(loop.var not in self.variables, "a variable is bound twice", loop.var)
+        expect(loop.start.dtype == loop.stop.dtype == INT, "a bound is not int64", loop)
+        expect(self.tensors.isdisjoint(loop.locals), "a local is declared twice", loop.locals)
+        self.variables.add(loop.var)
+        self.tensors.update(loop.locals)
+        if isinstance(loop, For):
+            self.independent(loop)
+            self.block(loop.body, recurrent)
+        else:
+            expect(all(carry.state in self.assigned for carry in loop.carries), "a state has no first value", loop)
+            self.block(loop.body, recurrent)
+            self.visible(loop.expressions()[2:], recurrent)
+            self.assigned.update(filter(None, [loop.count]))
+            for carry in loop.carries:
+                expect(carry.next in loop.locals and carry.next in self.assigned, "a next state is not set", carry.next)
+                expect(carry.state.dtype == carry.next.dtype, "a state changes type", carry.state)
+                expect(len(carry.state.shape) == len(carry.next.shape), "a state changes rank", carry.state)
+        self.variables.remove(loop.var)
+        self.tensors.difference_update(loop.locals)
+        self.assigned.difference_update(loop.locals)
+
+    def independent(self, loop: For) -> None:
+        """Threads find their rows at run time, so for them the interpreter has the last word."""
+        if loop.lanes > 1:
+            expect(
+                not dependence(loop).is_sequential(loop.var), "the lanes of a vector loop depend on one another", loop
+            )
+        if loop.threaded and loop.stop.bounds[1] > 1:
+            shared = [s for s in stores(loop.body) if s.tensor in loop.writes and changes(loop).spare(*s.index)]
+            expect(not shared, "every thread stores to one element", tuple(shared))
+
+    def visible(self, parts: Iterable[Expr], recurrent: frozenset[Tensor]) -> None:
+        for part in parts:
+            expect(part.free <= self.variables, "a variable is unbound", part)
+            expect(part.tensors <= self.tensors, "a tensor is out of scope or never written", part)
+            expect(part.tensors - self.assigned <= recurrent, "a tensor is read before it is written", part)
 
 
-def verify_visible(parts: tuple[Expr, ...], variables: set[Var], tensors: set[Tensor]) -> None:
-    for part in parts:
-        expect(part.free <= variables, "a variable is unbound", part.free - variables)
-        expect(part.tensors <= tensors, "a tensor is out of scope or never written", part.tensors - tensors)
+def verify_single_assignment(block: Block, tensors: Set[Tensor]) -> None:
+    """None of these tensors is written once a statement has read it, but for a loop's state by its own loop."""
+    read: set[Tensor] = set()
+    for statement in block:
+        states = {carry.state for loop in walk([statement]) if isinstance(loop, Loop) for carry in loop.carries}
+        late = (statement.writes & read & tensors) - states
+        expect(not late, "a tensor that carries a derivative is written after it is read", late)
+        read |= statement.reads
+        if not isinstance(statement, For) or statement.reads.isdisjoint(statement.writes):
+            verify_single_assignment(statement.children(), tensors)
 
 
 def verify_index(tensor: Tensor, index: tuple[Expr, ...]) -> None:

@@ -4,28 +4,27 @@ from collections.abc import Callable, Iterable
 
 from gradpipe.ir.statements import Program
 from gradpipe.ir.verifier import verify
-from gradpipe.passes.arithmetic.factors import name_invariants, shorten_recurrences, sum_factors_first
-from gradpipe.passes.arithmetic.reciprocals import use_reciprocals
-from gradpipe.passes.arithmetic.signs import hoist_signs
+from gradpipe.passes.arithmetic.regroup import hoist_signs, shorten_recurrences, sum_factors_first, use_reciprocals
 from gradpipe.passes.arithmetic.widen import widen_sums
 from gradpipe.passes.checks.hoist import hoist_checks
 from gradpipe.passes.checks.simplify import expand_operators, remove_dead_code, simplify
 from gradpipe.passes.fusion.assemble import assemble
-from gradpipe.passes.fusion.merge import merge_nests, share_conditions
-from gradpipe.passes.fusion.replays import merge_twin_loops
+from gradpipe.passes.fusion.conditions import share_conditions
+from gradpipe.passes.fusion.merge import merge_nests
+from gradpipe.passes.fusion.replays import merge_replays
 from gradpipe.passes.loops.calls import lower_calls
 from gradpipe.passes.loops.distribute import distribute
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
 from gradpipe.passes.loops.unroll import unroll_reductions
 from gradpipe.passes.memory.aliases import drop_copies
+from gradpipe.passes.memory.choices import cut_deep_choices
 from gradpipe.passes.memory.inline import inline, inline_picks
 from gradpipe.passes.memory.layouts import lay_out
-from gradpipe.passes.memory.packing import pack_factors
 from gradpipe.passes.memory.padding import pad_boundaries
+from gradpipe.passes.memory.precompute import name_invariants, pack_factors, tabulate
 from gradpipe.passes.memory.recompute import recompute_pairs
 from gradpipe.passes.memory.scalars import forward_scalars
-from gradpipe.passes.memory.tables import tabulate
 from gradpipe.passes.setting import Setting
 
 Pass = Callable[[Program, Setting], Program]
@@ -33,6 +32,7 @@ Pass = Callable[[Program, Setting], Program]
 # Before differentiation. These keep to single assignment, and make the adjoint simpler.
 PREPARE: tuple[Pass, ...] = (
     remove_dead_code,
+    cut_deep_choices,
     simplify,
     hoist_checks,
     unroll_reductions,
@@ -67,7 +67,7 @@ STREAMLINE: tuple[Pass, ...] = (
     lay_out,
     merge_nests,
     forward_scalars,
-    merge_twin_loops,
+    merge_replays,
     share_conditions,
     remove_dead_code,
     use_reciprocals,
@@ -78,11 +78,19 @@ STREAMLINE: tuple[Pass, ...] = (
 SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"lower_calls", "expand_operators"} | {"guess_steps"}
 
 
-def run(passes: Iterable[Pass], program: Program, setting: Setting) -> Program:
+def run(
+    passes: Iterable[Pass], program: Program, setting: Setting, check: Callable[[Program], None] = verify
+) -> Program:
     for step in passes:
         if setting.allows(step.__name__):
-            program = step(program, setting)
-    verify(program)
+            try:
+                before, program = program, step(program, setting)
+                if setting.observer and program != before:
+                    setting.observer(step.__name__, before, program)
+            except Exception as error:
+                error.add_note(f"in the pass {step.__name__}")
+                raise
+    check(program)
     return program
 
 

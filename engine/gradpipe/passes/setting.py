@@ -1,14 +1,14 @@
 """What the passes decide from: the machine, and the sizes that the pipeline expects."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf, prod
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import BYTES, INT
-from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var
-from gradpipe.ir.statements import THREADS, For, Loop
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var, nodes
+from gradpipe.ir.statements import THREADS, For, Loop, Program
 from gradpipe.passes.machine import Machine
 
 USUAL_SIZE = 256
@@ -17,11 +17,15 @@ USUAL_SEGMENT = 16  # the length of a range that is read from a tensor
 
 @dataclass(frozen=True)
 class Setting:
-    """`without` names passes to leave out."""
+    """`estimates` has likely values of sizes and integer inputs. `without` names switches that are off.
+
+    Tests give an `observer`, which is shown the program after each pass that changes it.
+    """
 
     machine: Machine
-    estimates: Mapping[str, int]
+    estimates: Mapping[Expr, int]
     without: frozenset[str] = frozenset()
+    observer: Callable[[str, Program, Program], None] | None = None
 
     def typical(self, node: Expr, values: Mapping[Var, float] = {}) -> float:
         """An integer's likely value. `values` has those of the loop variables."""
@@ -30,10 +34,10 @@ class Setting:
                 return value
             case Var() if node in values:
                 return values[node]
-            case Var():
-                return self.machine.cores if node is THREADS else self.estimates.get(node.name, USUAL_SIZE)
-            case Load(tensor, ()):
-                return self.estimates.get(tensor.name, USUAL_SIZE)
+            case Load(tensor, ()) if tensor.likely is not None:
+                return self.typical(tensor.likely, values)
+            case Var() | Load(_, ()):
+                return self.machine.cores if node is THREADS else self.estimates.get(node, USUAL_SIZE)
             case Affine():
                 return node.offset + sum(
                     s * self.typical(a, values) for a, s in zip(node.args, node.scales, strict=True)
@@ -51,7 +55,7 @@ class Setting:
 
     def is_estimated(self, *roots: Expr) -> bool:
         """Whether the pipeline says what to expect of every size in these."""
-        return size_names(*roots) <= self.estimates.keys()
+        return sizes_in(*roots) <= self.estimates.keys()
 
     def allows(self, name: str) -> bool:
         return name not in self.without
@@ -77,9 +81,9 @@ class Setting:
 
     def most_bytes(self, tensor: Tensor) -> float:
         """A matrix of whose sizes nothing is known may be as large as any."""
-        unknown = [extent for extent in tensor.shape if any(size.name not in self.estimates for size in extent.free)]
+        unknown = [extent for extent in tensor.shape if not extent.free <= self.estimates.keys()]
         return inf if len(unknown) > 1 else self.bytes(tensor)
 
 
-def size_names(*roots: Expr) -> set[str]:
-    return {var.name for root in roots for var in root.free} | {t.name for root in roots for t in root.tensors}
+def sizes_in(*roots: Expr) -> set[Expr]:
+    return {node for node in nodes(*roots) if isinstance(node, Var | Load)}

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import ClassVar, TypeVar
 
+from gradpipe.errors import Error
 from gradpipe.ir.model import Model
 from gradpipe.ir.statements import Program
 from gradpipe.language.identity import pipeline_id
@@ -42,7 +43,15 @@ def with_deep_stack(work: Callable[[], T]) -> T:
             sys.setrecursionlimit(frames)
             if collects:
                 gc.enable()
+    try:
         return result.result()
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        where = "".join(f" {note}" for note in getattr(error, "__notes__", ()))
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        detail = f"The compiler failed{where} ({cause}). That is a bug in gradpipe: please report it with the pipeline."
+        raise Error("internal", detail) from error
 
 
 class Compiler:
@@ -59,13 +68,16 @@ class Compiler:
         self.model: Model = with_deep_stack(lambda: lower(pipeline, settings))
         self.target = target_named(target)
         self.settings = settings
-        self.setting = Setting(self.target.machine, self.model.estimates, without)
+        estimates = {
+            size: given for size, name in self.model.sizes.items() if (given := self.model.estimates.get(name))
+        }
+        self.setting = Setting(self.target.machine, estimates, without)
         self.cache = ArtifactCache(settings.cache_dir, settings.max_cache_bytes)
         self.runners: dict[Variant, Runner] = {}
         self.built = 0
 
-    def derived(self, variant: Variant) -> Program:
-        return derive(self.model, variant, self.setting, self.settings.tape_bytes)
+    def derived(self, variant: Variant, setting: Setting | None = None) -> Program:
+        return derive(self.model, variant, setting or self.setting, self.settings.tape_bytes)
 
     def scheduled(self, variant: Variant) -> Program:
         if variant.watch:

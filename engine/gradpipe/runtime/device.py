@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from numba import config
@@ -10,15 +11,17 @@ from numba import config
 from gradpipe.cuda.arrays import DeviceArray, adopted
 from gradpipe.cuda.device import Device, UnavailableError
 from gradpipe.cuda.kernels import Kernel
-from gradpipe.cuda.mapping import map_to_threads
+from gradpipe.cuda.mapping import mapped
+from gradpipe.cuda.meaning import DeviceScopes
 from gradpipe.cuda.memory import Pool
 from gradpipe.cuda.plan import Plan, print_plan
 from gradpipe.cuda.run import DeviceRunner
 from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.expr import Fault
 from gradpipe.ir.statements import Program
+from gradpipe.ir.verifier import verify
 from gradpipe.passes.machine import Machine
-from gradpipe.passes.order import streamline
+from gradpipe.passes.order import run, streamline
 from gradpipe.passes.setting import Setting
 from gradpipe.runtime import binding, buffers
 from gradpipe.settings import EngineSettings
@@ -60,7 +63,10 @@ class CudaTarget:
         return binding.convert(value, dtype, rank, field, name)
 
     def schedule(self, program: Program, setting: Setting) -> Program:
-        return map_to_threads(streamline(program, setting), setting, self.gpu.geometry)
+        def map_to_threads(streamlined: Program, setting: Setting) -> Program:
+            return mapped(streamlined, setting, self.gpu.geometry)
+
+        return run([map_to_threads], streamline(program, setting), setting, partial(verify, scopes=DeviceScopes))
 
     def build(self, program: Program, careful: bool) -> bytes:
         plan = print_plan(program, self.gpu.geometry, careful)

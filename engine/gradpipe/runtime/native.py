@@ -17,7 +17,7 @@ from gradpipe.cpu.objects import Executable, compile_program
 from gradpipe.cpu.schedule.kernels import make_kernels
 from gradpipe.errors import Error
 from gradpipe.ir.expr import Fault
-from gradpipe.ir.statements import WRONG_GUESS, Program
+from gradpipe.ir.statements import Program
 from gradpipe.passes.machine import Machine
 from gradpipe.passes.order import STREAMLINE, run
 from gradpipe.passes.setting import Setting
@@ -59,7 +59,7 @@ class NativeRunner:
     def __init__(self, executable: Executable, layout: Layout, memory_limit: int) -> None:
         self.executable, self.layout, self.memory_limit = executable, layout, memory_limit
         self.workspaces: list[buffers.Workspace] = []
-        self.exact_calls = 0 if WRONG_GUESS in layout.notices else inf  # still to be made before guessing again
+        self.exact_calls = inf if layout.wrong_guess is None else 0  # still to be made before guessing again
         self.frame_type = ctypes.c_int64 * layout.words
 
     def __call__(self, arguments: Sequence[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[str]]:
@@ -84,7 +84,7 @@ class NativeRunner:
     def guess(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]]) -> Any:
         """The frame of a run whose guesses held, or None. A fault may be the result of a wrong one."""
         frame = self.run(workspace, arguments, guessing=True)
-        if frame[Word.FAULT] or frame[self.layout.output_words[-1] + self.layout.notices.index(WRONG_GUESS)]:
+        if frame[Word.FAULT] or frame[self.layout.output_words[-1] + (self.layout.wrong_guess or 0)]:
             self.exact_calls = CALLS_AFTER_A_WRONG_GUESS
             return None
         return frame

@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gradpipe.cpu.schedule.costs import Surroundings
-from gradpipe.cpu.schedule.parking import park_values
 from gradpipe.cpu.schedule.plan import Planned, plan_block
 from gradpipe.cpu.schedule.rows import Rows, Use
+from gradpipe.cpu.schedule.sharing import share_values
 from gradpipe.cpu.schedule.staging import is_set_first, staging, worth_staging
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
-from gradpipe.ir.rewrite import Index, Place, relocate, substitute
+from gradpipe.ir.rewrite import Place, relocate, substitute
 from gradpipe.ir.statements import Block, For, Statement, Store, reads
+from gradpipe.passes.memory.layouts import Layout
 
 CACHE_SHARE = 4  # a block's rows take this part of the cache, and leave the rest to what all rows read
 TALL_STEP = 32
@@ -101,7 +102,7 @@ def plan_blocks(
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()
     around = Surroundings(setting, {row: typical}, movable, typical / total, outer.code_price * typical / total)
-    loops = park_values(rows.nests) if setting.allows("park_values") else rows.nests
+    loops = share_values(rows.nests) if setting.allows("share_values") else rows.nests
     bodies = [substitute(loop.body, {loop.var: first + row}) for loop in loops]
 
     def with_layout(rows_last: bool, staged: Sequence[Tensor] = ()) -> Blocks:
@@ -128,16 +129,7 @@ def plan_blocks(
     return min(options, key=lambda blocks: blocks.planned.cost)
 
 
-def without(index: Index, axis: int) -> Index:
-    return (*index[:axis], *index[axis + 1 :])
-
-
 def shrunk(tensor: Tensor, axis: int, height: Expr, row: Var, rows_last: bool) -> Place:
-    at = len(tensor.shape) - 1 if rows_last else axis
-
-    def with_row(index: Index, position: Expr) -> Index:
-        others = without(index, axis)
-        return (*others[:at], position, *others[at:])
-
-    small = replace(tensor, shape=with_row(tensor.shape, height))
-    return lambda index: (small, with_row(index, row))
+    small = replace(tensor, shape=(*tensor.shape[:axis], height, *tensor.shape[axis + 1 :]))
+    layout = Layout.axis_last(small, axis) if rows_last else Layout(small, tuple(range(len(tensor.shape))))
+    return lambda index: layout((*index[:axis], row, *index[axis + 1 :]))

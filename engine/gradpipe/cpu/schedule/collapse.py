@@ -1,23 +1,22 @@
 """Two loops that walk neighbouring axes together are one longer loop, which fills vectors better."""
 
 from dataclasses import replace
+from functools import partial
 
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses
+from gradpipe.ir.analysis.dependence import accesses, dependence
 from gradpipe.ir.analysis.nests import Nest, is_guarded
-from gradpipe.ir.expr import Tensor
-from gradpipe.ir.rewrite import Index, locals_in, replacing, substitute
-from gradpipe.ir.statements import For, Store, has_check, loads, reads, stores, walk, writes
+from gradpipe.ir.expr import Tensor, Var
+from gradpipe.ir.rewrite import Index, locals_in, relocate, replacing
+from gradpipe.ir.statements import For, Store, has_check, loads, stores, walk
+from gradpipe.ir.views import JOINED
 
 LONG_ENOUGH = 8  # vectors: beyond this, a loop's ends cost too little to matter
 
 
 def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
-    """for i in range(N): for c in range(3): y[i, c] = x[i, c]  ->  for u in range(3 * N): y[0, u] = x[0, u]
-
-    The new subscript runs past its axis, to the right address in a row-major array.
-    """
+    """for i in range(N): for c in range(3): y[i, c] = x[i, c]  ->  for u in range(3 * N): y[joined, u] = ..."""
     while len(box.loops) > 1:
         *rest, outer, inner = box.loops
         trips = around.setting.ranges(box.loops, around.trips)
@@ -25,17 +24,18 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
             break
         length = build.trip_count(outer.start, outer.stop) * build.maximum(inner.stop, 0)
         flat = build.loop_var(inner.var.name, 0, length)
-        joined = {
-            (load.tensor, axis)
-            for load in loads(box.body)
-            for axis, part in enumerate(load.args)
-            if part.free & {outer.var, inner.var}
-        }
-        around = replace(around, joined=around.joined | joined)
-        body = substitute(box.body, {outer.var: outer.start, inner.var: flat})
-        box = Nest((*rest, replace(inner, var=flat, stop=length)), body)
+        places = {tensor: partial(flattened, tensor, outer, inner, flat) for tensor in accesses(box.body)}
+        box = Nest((*rest, replace(inner, var=flat, stop=length)), relocate(box.body, places))
         around = replace(around, trips={**around.trips, flat: trips[outer.var] * trips[inner.var]})
     return box, around
+
+
+def flattened(tensor: Tensor, outer: For, inner: For, flat: Var, index: Index) -> tuple[Tensor, Index]:
+    if inner.var not in index:
+        return tensor, index
+    axis = index.index(inner.var) - 1
+    first_row = index[axis] - outer.var + outer.start
+    return tensor, (*index[:axis], JOINED, first_row * inner.stop + flat, *index[axis + 2 :])
 
 
 def walk_together(box: Nest) -> bool:
@@ -46,11 +46,8 @@ def walk_together(box: Nest) -> bool:
     written = stores(box.body)
     if any(local.shape for local in (*inner.locals, *locals_in(box.body))) or any(map(has_check, box.body)):
         return False
-    if any(store.index and store not in box.body for store in written):
-        return False  # narrow sums test the subscripts of such a store against their axes
-    # Once subscripts run past their axes, two that differ may yet name one element.
-    uses = accesses(box.body)
-    if any(len({use.index for use in uses[t]}) > 1 for t in reads(box.body) & writes(box.body)):
+    # Vectors of the joined loop reach across rows, so its iterations must not depend on one another.
+    if any(dependence(*box.block()).is_sequential(var) for var in pair):
         return False
     reading = [load for load in loads(box.body) if load.free & pair]
     elements = [(load.tensor, load.args) for load in reading] + [(store.tensor, store.index) for store in written]

@@ -13,7 +13,6 @@ from gradpipe.ir.dtypes import INT, identity
 from gradpipe.ir.expr import Expr, Require, Tensor, Var
 from gradpipe.ir.rewrite import Place, at_row, map_statements, sliced, substitute, with_fresh_locals
 from gradpipe.ir.statements import (
-    THREADS,
     Block,
     For,
     If,
@@ -41,22 +40,14 @@ class Copies:
     to `span[part, 1]`. A warp, whose threads each stay near their own rows, then costs one copy and not one a thread.
     """
 
-    of: Mapping[Tensor, Tensor]
-    combines: Mapping[Tensor, str]
+    of: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    combines: Mapping[Tensor, str] = field(default_factory=dict)
     spans: Mapping[Tensor, Tensor] = field(default_factory=dict)
 
     @staticmethod
     def make(combines: Mapping[Tensor, str], count: Expr, sparse: Collection[Tensor] = ()) -> "Copies":
         copies = {tensor: replace(tensor, shape=(count, *tensor.shape)) for tensor in combines}
         return Copies(copies, combines, {t: Tensor(f"{t.name}_span", INT, (count, build.const(2))) for t in sparse})
-
-    @staticmethod
-    def for_every_thread(combines: Mapping[Tensor, str]) -> "Copies":
-        return Copies.make(combines, THREADS)
-
-    @staticmethod
-    def none() -> "Copies":
-        return Copies({}, {})
 
     def __or__(self, other: "Copies") -> "Copies":
         return Copies({**self.of, **other.of}, {**self.combines, **other.combines}, {**self.spans, **other.spans})

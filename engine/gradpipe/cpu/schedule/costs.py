@@ -13,6 +13,7 @@ from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, unio
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import Index, locals_in
 from gradpipe.ir.statements import Block, For, Loop, Store, walk
+from gradpipe.ir.views import joined_axes
 from gradpipe.passes.setting import Setting
 
 # In multiplications, of which a core starts two a cycle.
@@ -73,7 +74,6 @@ class Surroundings:
 
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
     `code_price` is what one more copy of a loop's body must save in one run of the nest.
-    `joined` axes are walked as one with a neighbour, so they can't be moved.
     `owned` tensors have shrunk to the block of rows that the nest runs on.
     """
 
@@ -82,7 +82,6 @@ class Surroundings:
     movable: frozenset[Tensor] = frozenset()
     share: float = 1
     code_price: float = 0
-    joined: frozenset[tuple[Tensor, int]] = frozenset()
     owned: frozenset[Tensor] = frozenset()
 
 
@@ -90,7 +89,7 @@ class Costs:
     def __init__(self, box: Nest, around: Surroundings) -> None:
         setting = around.setting
         self.box, self.setting, self.movable, self.share = box, setting, around.movable, around.share
-        self.trips, self.joined = setting.ranges(box.loops, around.trips), around.joined
+        self.trips = setting.ranges(box.loops, around.trips)
         self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
         self.written = union(statement.writes for statement in box.body)
         self.work: defaultdict[Place, float] = defaultdict(float)
@@ -104,6 +103,7 @@ class Costs:
         self.is_wide = False
         self.seen: set[Expr] = set()
         self.visit(box.body, ())
+        self.joined = {(t.tensor, axis) for t in self.traffic for axis in joined_axes(t.index)}  # they can't be moved
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
         self.size = sum(sum(kind.values()) for kind in (self.work, self.indexing, self.edge_tests)) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}

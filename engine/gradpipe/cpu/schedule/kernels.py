@@ -6,15 +6,26 @@ from dataclasses import dataclass, replace
 from gradpipe.cpu.schedule.copies import Copies
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.rows import by_rows, is_cheap_to_copy, join
-from gradpipe.cpu.schedule.threads import PARTS, Kernel, on_one_thread
-from gradpipe.cpu.schedule.work import WORK_PER_THREAD, work
+from gradpipe.cpu.schedule.threads import Kernel, on_one_thread
+from gradpipe.cpu.schedule.work import work
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses, commute
+from gradpipe.ir.analysis.dependence import commute, dependence
 from gradpipe.ir.analysis.scopes import pinned
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.expr import Tensor, ordered
 from gradpipe.ir.rewrite import rehoused
-from gradpipe.ir.statements import Block, For, Loop, Program, Statement, guarded, has_check, has_threads, writes
+from gradpipe.ir.statements import (
+    THREADS,
+    Block,
+    For,
+    Loop,
+    Program,
+    Statement,
+    guarded,
+    has_check,
+    has_threads,
+    writes,
+)
 from gradpipe.passes.fusion.cluster import cluster
 from gradpipe.passes.fusion.merge import merged
 from gradpipe.passes.setting import Setting
@@ -35,16 +46,15 @@ CHOICES = (
     "drop_fills",
     "lift_uniform",
     "narrow_sums",
-    "park_values",
+    "share_values",
     "promote_sums",
 )
 CODE_PRICE = 1e-5  # the share of the whole program's work that a copy of a loop's body must save
 
 
 def make_kernels(program: Program, setting: Setting) -> Program:
-    setting = replace(setting, estimates={**setting.estimates, PARTS: setting.machine.cores})
     around = Surroundings(setting, {}, code_price=CODE_PRICE * setting.typical(work(program.body)))
-    host = Host(around, pinned(program.body) | set(program.results), Copies.none())
+    host = Host(around, pinned(program.body) | set(program.results), Copies())
     return replace(program, body=host.block(program.body, writes(program.body)))
 
 
@@ -77,13 +87,16 @@ class Host:
         if isinstance(statement, For):
             if by_rows(statement, self.setting):
                 return (statement,)
-            if self.setting.typical(work(statement.body, frozenset([statement.var]))) < 2 * WORK_PER_THREAD:
+            if (
+                self.setting.typical(work(statement.body, frozenset([statement.var])))
+                < 2 * self.setting.machine.thread_work
+            ):
                 return on_one_thread(statement, self.around)
-        uses = accesses([statement])
-        summed = [t for t in ordered(statement.writes - statement.reads) if commute(uses[t])]
-        own = Copies.for_every_thread(
-            {t: uses[t][0].mode for t in summed if t not in self.lasting.of and is_cheap_to_copy([t], self.setting)}
+        uses = dependence(statement).uses
+        small = (
+            t for t in ordered(statement.writes) if t not in self.lasting.of and is_cheap_to_copy([t], self.setting)
         )
+        own = Copies.make({t: op for t in small if t not in statement.reads and (op := commute(uses[t]))}, THREADS)
         # A loop that starts where an outer one has got to, as a replay does, adds no steps to that one's.
         steps = 1 if statement.start.free else self.setting.trips(statement)
         around = replace(self.around, code_price=self.around.code_price / steps)

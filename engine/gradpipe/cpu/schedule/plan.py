@@ -14,7 +14,9 @@ from gradpipe.ir.analysis.nests import Nest, is_flat, wrap
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.rewrite import rehoused, relocate
 from gradpipe.ir.statements import Block, For, Loop, Statement, guarded
-from gradpipe.passes.memory.layouts import moved, with_axis_last
+from gradpipe.passes.memory.layouts import Layout
+
+Layouts = dict[tuple[Tensor, int], Layout]
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,11 @@ class Planned:
 
     block: Block
     cost: float
-    copies: Mapping[tuple[Tensor, int], Tensor] = field(default_factory=dict)
+    copies: Mapping[tuple[Tensor, int], Layout] = field(default_factory=dict)
     granules: Mapping[Var, int] = field(default_factory=dict)
 
 
-def plan_block(block: Block, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+def plan_block(block: Block, around: Surroundings, copies: Layouts) -> Planned:
     parts = [plan_statement(statement, around, copies) for statement in block]
     for fill in fills(block) if around.setting.allows("drop_fills") else ():
         if fused := started(parts[fill.user].block, fill):
@@ -43,7 +45,7 @@ def plan_block(block: Block, around: Surroundings, copies: dict[tuple[Tensor, in
     )
 
 
-def plan_statement(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) -> Planned:
     """As one nest; or, if that costs less, its outermost loop as it stands, around what is best for its body."""
     if not isinstance(statement, For):
         return plan_inside(statement, around, copies)
@@ -62,13 +64,13 @@ def plan_statement(statement: Statement, around: Surroundings, copies: dict[tupl
     def vectorise(nest: For, length: float) -> Block:
         return plan_statement(nest, Surroundings(around.setting, {nest.var: length}), {}).block
 
-    used = {key: copies.setdefault(key, with_axis_last(*key)) for key in planner.costs.transposed(plan).items()}
-    body = relocate(box.body, {tensor: moved(copy, axis) for (tensor, axis), copy in used.items()})
+    used = {key: copies.setdefault(key, Layout.axis_last(*key)) for key in planner.costs.transposed(plan).items()}
+    body = relocate(box.body, {tensor: layout for (tensor, _), layout in used.items()})
     block, granules = rebuilt(planner, plan, body, vectorise)
     return Planned(block, price, used, granules)
 
 
-def in_two_versions(box: Nest, short: For, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+def in_two_versions(box: Nest, short: For, around: Surroundings, copies: Layouts) -> Planned:
     """One for the length that a short loop is expected to have, and a small one for any other."""
     size = build.const(int(around.setting.typical(short.stop)))
     literal = [replace(loop, stop=size) if loop.stop is short.stop else loop for loop in box.loops]
@@ -80,7 +82,7 @@ def in_two_versions(box: Nest, short: For, around: Surroundings, copies: dict[tu
     return replace(expected, block=guarded(is_expected, *expected.block) + guarded(~is_expected, *other.block))
 
 
-def plan_inside(statement: Statement, around: Surroundings, copies: dict[tuple[Tensor, int], Tensor]) -> Planned:
+def plan_inside(statement: Statement, around: Surroundings, copies: Layouts) -> Planned:
     own = cost(*statement.expressions()) + 1
     if not statement.children():
         return Planned((statement,), own)

@@ -7,7 +7,7 @@ from math import prod
 from gradpipe.cpu.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction, windows
-from gradpipe.ir.analysis.dependence import role
+from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips
 from gradpipe.ir.expr import Var, union
 from gradpipe.ir.statements import For, stores
@@ -26,8 +26,7 @@ class Planner:
         self.box, self.around, self.setting, self.code_price = box, around, around.setting, around.code_price
         self.loops = {loop.var: loop for loop in box.loops}
         self.costs = Costs(box, around)
-        whole = box.block()
-        self.sequential = [var for var in box.vars if role(var, whole) == "sequential"]
+        self.sequential = list(filter(dependence(*box.block()).is_sequential, box.vars))
         self.is_flat, self.is_contraction = is_flat(box.body), is_contraction(box)
         self.addressing = union(part.free for store in stores(box.body) for part in store.index)
 

@@ -1,12 +1,12 @@
 """Finding the nests that can run together, a block of rows at a time, and on separate threads."""
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gradpipe.ir.analysis.dependence import Access, accesses, aligned_axes, commute, roles
+from gradpipe.ir.analysis.dependence import LOAD, Access, aligned_axes, commute, dependence
 from gradpipe.ir.analysis.nests import Nest, wrap
-from gradpipe.ir.expr import Bounds, Expr, Tensor
-from gradpipe.ir.statements import For, Loop, Statement, has_threads, walk
+from gradpipe.ir.expr import Bounds, Expr, Tensor, Var
+from gradpipe.ir.statements import For, Statement, has_threads, remembered
 from gradpipe.passes.setting import Setting
 
 
@@ -56,10 +56,9 @@ def by_rows(statement: Statement, setting: Setting, temporaries: Set[Tensor] = f
     """
     if not isinstance(statement, For) or has_threads(statement):
         return None
-    box, found = Nest.of(statement), accesses([statement])
-    options = []
-    for loop in box.loops:
-        if (loop.start.free | loop.stop.free).isdisjoint(box.vars) and (rows := with_outermost(box, loop, found)):
+    box, options = Nest.of(statement), []
+    for loop, rows in zip(box.loops, ways_to_split(statement), strict=True):
+        if rows:
             trips, cores = setting.trips(loop), setting.machine.cores
             is_short = trips < cores * (64 if loop is box.loops[-1] and len(box.loops) > 1 else 1)
             copied = cores * sum(map(setting.bytes, rows.shared))
@@ -78,24 +77,30 @@ def is_cheap_to_copy(tensors: Iterable[Tensor], setting: Setting) -> bool:
     return sum(map(setting.bytes, tensors)) <= setting.machine.cache_bytes / 8
 
 
-def with_outermost(box: Nest, loop: For, found: dict[Tensor, list[Access]]) -> Rows | None:
-    (whole,) = box.block()
-    if not box.allows([loop.var, *(var for var in box.vars if var is not loop.var)]):
-        return None
-    shared = dict(roles(loop.var, (whole,)))
-    if not all(verdict == "reduction" and commute(found[tensor]) for tensor, verdict in shared.items()):
-        return None
-    loops = [replace(other, locals=()) for other in (loop, *(other for other in box.loops if other is not loop))]
-    loops[-1] = replace(loops[-1], locals=box.loops[-1].locals)
-    (nest,) = wrap(loops, box.body)
-    assert isinstance(nest, For)
-    uses, variables = {}, {inner.var for inner in walk([whole]) if isinstance(inner, For | Loop)}
-    for tensor in whole.reads | whole.writes:
-        each = found.get(tensor) or [Access(None, "load")]  # a scalar that only gives a shape
-        moving = {axis for use in each for axis, part in enumerate(use.index or ()) if part.free & variables}
-        fixed, combine = frozenset(range(len(tensor.shape))) - moving, each[0].mode if commute(each) else None
-        uses[tensor] = Use(aligned_axes(loop.var, each), fixed, combine, tensor in whole.writes)
-    return Rows((nest,), uses, frozenset(shared))
+@remembered
+def ways_to_split(whole: For) -> list[Rows | None]:
+    """For each of the nest's loops, the nest with that one outermost, if threads may share its iterations."""
+    box, found = Nest.of(whole), dependence(whole)
+
+    def use_of(tensor: Tensor, row: Var) -> Use:
+        each = found.uses.get(tensor) or [Access(None, LOAD)]  # a scalar that only gives a shape
+        indices = (enumerate(use.index or ()) for use in each)
+        moving = {axis for index in indices for axis, part in index if part.free & found.changes.variables}
+        fixed = frozenset(range(len(tensor.shape))) - moving
+        return Use(aligned_axes(row, each), fixed, commute(each), tensor in whole.writes)
+
+    def outermost(loop: For) -> Rows | None:
+        loops = [loop, *(other for other in box.loops if other is not loop)]
+        if (loop.start.free | loop.stop.free) & set(box.vars) or box.must_run([each.var for each in loops]):
+            return None
+        shared = found.conflicts(loop.var)
+        if not all(commute(found.uses[tensor]) for tensor in shared):
+            return None
+        (nest,) = (whole,) if loop is whole else wrap(box.reordered(loops), box.body)
+        assert isinstance(nest, For)
+        return Rows((nest,), {t: use_of(t, loop.var) for t in whole.reads | whole.writes}, frozenset(shared))
+
+    return list(map(outermost, box.loops))
 
 
 def join(first: Rows, second: Rows) -> Rows | None:

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 from gradpipe.cpu.schedule.rows import Rows
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses, role
+from gradpipe.ir.analysis.dependence import accesses, dependence
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.expr import Expr, Tensor, nodes, ordered
 from gradpipe.ir.rewrite import Place
 from gradpipe.ir.statements import For, Store, walk
+from gradpipe.ir.views import JOINED
 
 
 def worth_staging(rows: Rows, inner: Collection[Tensor]) -> list[Tensor]:
     """If there is a recurrence, the tensors of which the nests sweep whole rows."""
     scans = [loop for loop in rows.nests if loop.reads & loop.writes]
-    if not any(role(Nest.of(loop).vars[-1], (loop,)) == "sequential" for loop in scans):
+    if not any(dependence(loop).is_sequential(Nest.of(loop).vars[-1]) for loop in scans):
         return []
     return [
         tensor
@@ -47,10 +48,10 @@ def is_set_first(tensor: Tensor, nests: Sequence[For]) -> bool:
 
 
 def staging(tensor: Tensor, local: Place, block: For, first: Expr, is_inward: bool) -> For:
-    """Copy the block's rows, each as one run of elements, whose subscript goes past its axis."""
+    """Copy the block's rows, each as one run of elements."""
     length = build.product(build.maximum(extent, 0) for extent in tensor.shape[1:])
     element = build.loop_var("u", 0, length)
-    index = (first + block.var, *(build.const(0) for _ in tensor.shape[2:]), element)
+    index = (first + block.var, *(JOINED for _ in tensor.shape[2:]), element)
     near, far = local(index), (tensor, index)
     target, source = (near, far) if is_inward else (far, near)
     return replace(block, body=(For(element, build.const(0), length, (Store(*target, build.load(*source)),)),))

@@ -1,14 +1,14 @@
 """A reduction that finishes one element at a time starts from a register, and the fill before it goes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused, replacing
 from gradpipe.ir.statements import Block, For, Statement, Store, stores, walk
-from gradpipe.passes.memory.registers import redirected
+from gradpipe.passes.memory.registers import in_registers
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,10 @@ def started(block: Block, fill: Fill) -> Block | None:
         return isinstance(statement, For) and statement.var in addressing and tensor in statement.writes
 
     if not any(map(picks, walk(block))):
-        totals = {element: replace(tensor, shape=()) for element in elements}
+        summing, totals = in_registers(block, elements)
         return (
             *(Store(total, (), build.cast(fill.value, tensor.dtype)) for total in totals.values()),
-            *(redirected(statement, totals) for statement in block),
+            *summing,
             *(Store(tensor, index, total[()]) for (_, index), total in totals.items()),
         )
     result: list[Statement] = []

@@ -8,16 +8,15 @@ from gradpipe.cpu.schedule.copies import Copies, has_cheap_reach
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import plan_block
 from gradpipe.cpu.schedule.rows import Rows, by_rows, is_cheap_to_copy
-from gradpipe.cpu.schedule.work import WORK_PER_THREAD, work
+from gradpipe.cpu.schedule.work import work
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
-from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, index_over, nest, stores, walk, writes
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, stores, walk, writes
 from gradpipe.passes.memory.registers import promoted
 from gradpipe.passes.setting import Setting
 
-PARTS = "_parts"  # no name of a user's starts so
 WORK_PER_COPIED_ELEMENT = 8
 MOST_TURNS, PARTS_PER_TURN = 8, 32  # a further turn is worth taking if it is this many times the least work
 SHARED_ROWS = 16  # threads meet at multiples of this, so that they share neither a vector nor a cache line
@@ -44,8 +43,8 @@ class Kernel:
         combines = {t: rows.uses[t].combine or "" for t in ordered(rows.shared) if t not in lasting.of}
         self.deserved = self.deserved_parts(list(combines))
         self.takes_turns = len(combines) == len(rows.shared) and self.setting.allows("take_turns")
-        self.count = Tensor(PARTS, INT)
-        self.parts, self.copies, places = build.const(1), Copies.none(), {}
+        self.count = Tensor("_parts", INT, likely=THREADS)
+        self.parts, self.copies, places = build.const(1), Copies(), {}
         if self.deserved.bounds[1] > 1:
             self.parts = self.count[()]
             self.copies = Copies.make(combines, self.parts, list(filter(self.is_reached_in_part, combines)))
@@ -73,7 +72,7 @@ class Kernel:
         if is_dense and not effort.tensors and any(effort.free < build.product(t.shape).free for t in copied):
             return build.const(1)  # only an edge of the tensor, such as a border, whatever the sizes
         copying = build.affine((build.product(tensor.shape), WORK_PER_COPIED_ELEMENT) for tensor in copied)
-        return build.minimum(effort // build.maximum(copying, WORK_PER_THREAD), self.length)
+        return build.minimum(effort // build.maximum(copying, self.setting.machine.thread_work), self.length)
 
     def counting(self) -> Store:
         """A part for each thread; or of a large kernel several, so that a thread which is ahead takes more."""
@@ -112,10 +111,7 @@ class Kernel:
 
     def transposing(self) -> Iterator[Statement]:
         plainly = replace(self.setting, without=self.setting.without | {"transpose_operands"})
-        for (tensor, axis), copy in self.blocks.planned.copies.items():
-            index = index_over(copy.shape)
-            source = tensor[*index[:axis], index[-1], *index[axis:-1]]
-            (statement,) = nest(index, copy.shape, Store(copy, index, source))
-            rows = by_rows(statement, plainly)
+        for (tensor, _), layout in self.blocks.planned.copies.items():
+            rows = by_rows(layout.filled_from(tensor)[0], plainly)
             assert rows
-            yield from Kernel(rows, (), Copies.none(), replace(self.around, setting=plainly)).block()
+            yield from Kernel(rows, (), Copies(), replace(self.around, setting=plainly)).block()

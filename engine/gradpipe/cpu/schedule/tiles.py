@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from gradpipe.cpu.schedule.chunks import lifted, summed_in_chunks
 from gradpipe.cpu.schedule.costs import Plan
-from gradpipe.cpu.schedule.narrow import summed_in_chunks
 from gradpipe.cpu.schedule.panels import Product
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.rows import is_cheap_to_copy
-from gradpipe.cpu.schedule.uniform import lifted
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import literal_trips, wrap
 from gradpipe.ir.expr import Tensor, Var, union
@@ -23,8 +22,7 @@ Vectoriser = Callable[[For, float], Block]  # plans a new nest, given its length
 def rebuilt(planner: Planner, plan: Plan, body: Block, vectorise: Vectoriser) -> tuple[Block, dict[Var, int]]:
     """The nest around this body, and in what multiples each of its loops runs best."""
     box = planner.box
-    loops = [replace(planner.loops[var], locals=()) for var in plan.order]
-    loops[-1] = replace(loops[-1], locals=box.loops[-1].locals)
+    loops = box.reordered([planner.loops[var] for var in plan.order])
     if plan.vector is None:
         return wrap(loops, body), {}
 

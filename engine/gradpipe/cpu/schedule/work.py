@@ -12,8 +12,6 @@ from gradpipe.ir.rewrite import locals_in
 from gradpipe.ir.statements import Block, For, Loop, Statement, writes
 from gradpipe.passes.setting import USUAL_SEGMENT
 
-WORK_PER_THREAD = 100_000  # with less, starting a thread costs more than it saves
-
 
 def work(block: Block, variables: frozenset[Var] = frozenset()) -> Expr:
     """About how many multiplications a block takes, from what is known before it runs: a polynomial in floats."""

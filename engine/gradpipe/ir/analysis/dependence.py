@@ -1,18 +1,22 @@
-"""Which iterations of a loop may run in any order, or at once."""
+"""Which iterations of a loop may run in any order, or at once: the one test for vectors, threads and GPU grids."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Const, Expr, Tensor, Var
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.expr import Const, Expr, Load, Require, Tensor, Var, nodes, ordered
 from gradpipe.ir.rewrite import Index
-from gradpipe.ir.statements import Block, Call, For, Loop, Statement, loads, stores, walk, writes
+from gradpipe.ir.statements import Call, Loop, Statement, Store, remembered, walk
+from gradpipe.ir.views import JOINED, joined_axes
 
-Role = Literal["independent", "reduction", "sequential"]
+Role = Literal["reduction", "sequential"]
 LOAD, ASSIGN = "load", "assign"
+LARGEST_STEP = 2**20  # a subscript that moves faster may wrap round
+COMPARED_SUMS = 16  # more subscripts of one sum are taken to collide
 
 
 @dataclass(frozen=True)
@@ -24,26 +28,30 @@ class Access:
 
 
 def accesses(block: Iterable[Statement]) -> dict[Tensor, list[Access]]:
-    block = tuple(block)
     found: defaultdict[Tensor, dict[Access, None]] = defaultdict(dict)
-    for load in loads(block):
-        found[load.tensor][Access(load.args, LOAD)] = None
-    for store in stores(block):
-        found[store.tensor][Access(store.index, store.combine or ASSIGN)] = None
-    for loop in walk(block):
-        if isinstance(loop, Call):
-            for tensor in (*loop.arguments, *loop.results):
-                found[tensor][Access(None, ASSIGN if tensor in loop.results else LOAD)] = None
-        if isinstance(loop, Loop):
-            for tensor in (*(carry.state for carry in loop.carries), *filter(None, [loop.count])):
-                found[tensor][Access(None, ASSIGN)] = None
+    for statement in walk(block):
+        for tensor, access in own_accesses(statement):
+            found[tensor][access] = None
     return {tensor: list(uses) for tensor, uses in found.items()}
 
 
-def commute(uses: Iterable[Access]) -> bool:
-    """All are stores that combine in one way, so their order doesn't matter."""
+@remembered
+def own_accesses(statement: Statement) -> list[tuple[Tensor, Access]]:
+    found = [(n.tensor, Access(n.args, LOAD)) for n in nodes(*statement.expressions()) if isinstance(n, Load)]
+    match statement:
+        case Store(tensor, index, _, combine):
+            found.append((tensor, Access(index, combine or ASSIGN)))
+        case Call(_, arguments, results):
+            found += [(t, Access(None, ASSIGN if t in results else LOAD)) for t in (*arguments, *results)]
+        case Loop(carries=carries, count=count):
+            found += [(t, Access(None, ASSIGN)) for t in (*(carry.state for carry in carries), count) if t]
+    return found
+
+
+def commute(uses: Iterable[Access]) -> str | None:
+    """The operator, if all are stores that combine in one way, so that their order doesn't matter."""
     modes = {use.mode for use in uses}
-    return len(modes) == 1 and modes.isdisjoint((LOAD, ASSIGN))
+    return modes.pop() if len(modes) == 1 and modes.isdisjoint((LOAD, ASSIGN)) else None
 
 
 def aligned_axes(var: Var, uses: Iterable[Access]) -> frozenset[int]:
@@ -52,48 +60,70 @@ def aligned_axes(var: Var, uses: Iterable[Access]) -> frozenset[int]:
     return frozenset(set.intersection(*axes))
 
 
-def role(var: Var, body: Block, private: Iterable[Tensor] = ()) -> Role:
-    """How iterations of `var` meet in the tensors that the body writes, other than `private` ones.
+class Dependence:
+    """How the iterations of a statement's loops meet in the tensors that it writes.
 
-    Loops inside the body may be at any iteration, and those outside it are at the same one. So given a whole
-    nest, the answer holds wherever in the nest the variable's loop is moved.
+    Other loops inside it may be at any iteration, so an answer holds wherever in the nest a loop is moved.
     """
-    verdicts = {verdict for _, verdict in roles(var, body, private)}
-    return "sequential" if "sequential" in verdicts else "reduction" if "reduction" in verdicts else "independent"
 
+    def __init__(self, statement: Statement) -> None:
+        self.uses, self.written, self.changes = accesses([statement]), ordered(statement.writes), changes(statement)
 
-def roles(var: Var, body: Block, private: Iterable[Tensor] = ()) -> Iterator[tuple[Tensor, Role]]:
-    """The tensors in which iterations meet, and how. It ends at the first that makes them sequential."""
-    inner = {loop.var for loop in walk(body) if isinstance(loop, For | Loop)} | {var}
-    changing = writes(body).union(private, *(loop.locals for loop in walk(body) if isinstance(loop, For | Loop)))
+    def is_fixed(self, node: Expr, given: Collection[Var] = ()) -> bool:
+        """Whether a value is the same all through the statement, for given values of some of its variables."""
+        return node.tensors.isdisjoint(self.changes.tensors) and (node.free & self.changes.variables).issubset(given)
 
-    def is_fixed(part: Expr) -> bool:
-        return part.free.isdisjoint(inner) and part.tensors.isdisjoint(changing)
-
-    def keeps_apart(first: Expr, second: Expr) -> bool:
-        """Whether two different iterations can't have the same value on this axis."""
-        gap = first - second
-        if is_fixed(first) and is_fixed(second):
-            return isinstance(gap, Const) and gap.value != 0
-        (atoms, _), (others, _) = build.terms(first), build.terms(second)
-        scale = atoms.get(var, 0)
-        if not scale or scale != others.get(var) or abs(scale) > 2**20:
+    def separates(self, var: Var, uses: Sequence[Access], given: Collection[Var] = ()) -> bool:
+        """Whether, by some axis, different values of `var` reach different elements: `i` does, and `4 * i + 3`."""
+        indices = [use.index for use in uses if use.index]
+        if len(indices) < len(uses) or len(set(map(joined_axes, indices))) > 1:
             return False
-        # scale * var + rest: the rests, without what is fixed and common, must span less than one step.
-        common = build.affine({atom: n for atom, n in atoms.items() if is_fixed(atom)} | {var: scale})
-        ends = [end for part in (first, second) for end in (part - common).bounds]
-        return max(ends) - min(ends) < abs(scale)
+        for subscripts in zip(*indices, strict=True):
+            parts = [part.value if isinstance(part, Require) else part for part in subscripts]
+            atoms, _ = build.terms(parts[0])
+            if 0 < abs(step := atoms.get(var, 0)) <= LARGEST_STEP:
+                # Without `step * var` and what is fixed and common, they must span less than one step.
+                common = build.affine(
+                    {atom: n for atom, n in atoms.items() if atom is var or self.is_fixed(atom, given)}
+                )
+                rests = [part - common for part in parts]
+                ends = [end for rest in rests for end in rest.bounds]
+                if max(ends) - min(ends) < abs(step) and not any(var in build.terms(rest)[0] for rest in rests):
+                    return True
+        return False
 
-    written = writes(body).difference(private)
-    for tensor, uses in accesses(body).items():
-        if tensor not in written or aligned_axes(var, uses):
-            continue
-        if len(uses) > 16 and commute(uses):
-            yield tensor, "reduction"
-            continue
-        for store, other in product((use for use in uses if use.mode != LOAD), uses):
-            if store.index is None or other.index is None or not any(map(keeps_apart, store.index, other.index)):
-                if not commute((store, other)):
-                    yield tensor, "sequential"
-                    return
-                yield tensor, "reduction"
+    def may_meet(self, var: Var, first: Access, second: Access) -> bool:
+        pairs = zip(first.index or (), second.index or (), strict=False)
+        is_plain = JOINED not in (*(first.index or ()), *(second.index or ()))
+        if is_plain and any(isinstance(x - y, Const) and x is not y and self.is_fixed(x) for x, y in pairs):
+            return False
+        return not self.separates(var, (first, second))
+
+    def conflicts(self, var: Var, private: Collection[Tensor] = ()) -> dict[Tensor, Role]:
+        """The tensors in which iterations of `var` meet, and how. It ends at the first that makes them sequential."""
+        found: dict[Tensor, Role] = {}
+        for tensor in self.written:
+            if tensor in private or self.separates(var, uses := self.uses[tensor]):
+                continue
+            if len(uses) > COMPARED_SUMS and commute(uses):
+                found[tensor] = "reduction"
+                continue
+            for pair in product((use for use in uses if use.mode != LOAD), uses):
+                if self.may_meet(var, *pair):
+                    found[tensor] = "reduction" if commute(pair) else "sequential"
+                    if not commute(pair):
+                        return found
+        return found
+
+    def is_sequential(self, var: Var, private: Collection[Tensor] = ()) -> bool:
+        return "sequential" in self.conflicts(var, private).values()
+
+    def owners(self, tensor: Tensor, variables: Collection[Var]) -> frozenset[Var]:
+        """Those of the variables that any two iterations which touch one element agree on."""
+        found: frozenset[Var] = frozenset()
+        while more := {v for v in variables if v not in found and self.separates(v, self.uses[tensor], found)}:
+            found |= more
+        return found
+
+
+dependence = remembered(Dependence)

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
-from gradpipe.ir import build
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, nodes
 from gradpipe.ir.operators import OPERATORS
-from gradpipe.ir.statements import Block, Check, For, Loop, walk
+from gradpipe.ir.statements import Block, For, Loop, has_check
+from gradpipe.ir.views import is_inside
+
+# Store or recompute, in multiplications: what a store and a load cost, and the least work that is stored to spare it.
+ROUND_TRIP, WORTH_STORING = 8, 14
 
 
 def certain(*roots: Expr) -> set[Expr]:
@@ -39,7 +42,7 @@ def on_both_sides(node: Select) -> set[Expr]:
 def unconditional(block: Block) -> Iterator[Expr]:
     """The expressions that running a block is sure to evaluate, up to a check, on which later ones may rely."""
     for statement in block:
-        if any(isinstance(part, Check) for part in walk([statement])):
+        if has_check(statement):
             return
         yield from statement.expressions()[: 2 if isinstance(statement, Loop) else None]
         if isinstance(statement, For) and statement.start.bounds[1] < statement.stop.bounds[0]:
@@ -64,9 +67,6 @@ def path_cost(*roots: Expr) -> float:
 
 
 def is_safe(value: Expr, facts: Facts) -> bool:
-    return not value.may_fault and all(
-        facts.holds(build.within(position, 0, extent))
-        for node in nodes(value)
-        if isinstance(node, Load)
-        for position, extent in zip(node.args, node.tensor.shape, strict=True)
-    )
+    """Whether it may be evaluated wherever the facts hold."""
+    reading = (node for node in nodes(value) if isinstance(node, Load))
+    return not value.may_fault and all(facts.holds(is_inside(load.args, load.tensor.shape)) for load in reading)

@@ -1,14 +1,39 @@
-"""Which values stay the same while a loop runs."""
+"""Which values stay the same while a loop runs, and so can be computed further out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-from gradpipe.ir.expr import Expr
-from gradpipe.ir.statements import For, Loop, walk
+from gradpipe.ir.expr import Expr, Tensor, Var, union
+from gradpipe.ir.statements import For, Loop, Statement, remembered
 
 
-def invariant_in(loop: For | Loop) -> Callable[[Expr], bool]:
-    """A test of whether a node has one value throughout the loop."""
-    inner = [statement for statement in walk([loop]) if isinstance(statement, For | Loop)]
-    variables = {statement.var for statement in inner}
-    changing = loop.writes.union(*(statement.locals for statement in inner))
-    return lambda node: node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
+@dataclass(frozen=True)
+class Changes:
+    """What differs from one moment to the next while a statement runs."""
+
+    variables: frozenset[Var]
+    tensors: frozenset[Tensor]
+
+    def spare(self, *roots: Expr) -> bool:
+        """Whether these have one value throughout."""
+        return all(root.free.isdisjoint(self.variables) and root.tensors.isdisjoint(self.tensors) for root in roots)
+
+
+@remembered
+def changes(statement: Statement) -> Changes:
+    inner = [changes(child) for child in statement.children()]
+    variables, tensors = union(c.variables for c in inner), union([statement.writes, *(c.tensors for c in inner)])
+    return Changes(variables | {statement.var} if isinstance(statement, For | Loop) else variables, tensors)
+
+
+def largest(roots: Sequence[Expr], is_wanted: Callable[[Expr], bool]) -> Iterator[Expr]:
+    """The wanted nodes that are reached without passing through another, from left to right."""
+    seen: set[Expr] = set()
+    stack = list(reversed(roots))
+    while stack:
+        if (node := stack.pop()) not in seen:
+            seen.add(node)
+            if is_wanted(node):
+                yield node
+            else:
+                stack += reversed(node.args)

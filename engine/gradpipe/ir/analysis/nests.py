@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Const, Expr, Var, union
+from gradpipe.ir.analysis.facts import Facts
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.expr import Apply, Const, Expr, Tensor, Var, union
+from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, Loop, Statement, walk
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store
 
 
 def is_flat(block: Block) -> bool:
-    return not any(isinstance(statement, For | Loop) for statement in walk(block))
+    return not any(changes(statement).variables for statement in block)
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,33 @@ class Nest:
         """No loop's range depends on another's variable."""
         return union(loop.start.free | loop.stop.free for loop in self.loops).isdisjoint(self.vars)
 
-    def allows(self, order: Sequence[Var]) -> bool:
-        """Whether the ranges can be evaluated in this order. A guarded one stays in the loops that may be empty."""
-        return not self.must_run(order)
+    def reordered(self, loops: Sequence[For]) -> list[For]:
+        """These of its loops, with the nest's locals in the innermost."""
+        return [*(replace(loop, locals=()) for loop in loops[:-1]), replace(loops[-1], locals=self.loops[-1].locals)]
+
+    def with_locals(self, added: Iterable[Tensor], body: Iterable[Statement]) -> "Nest":
+        innermost = replace(self.loops[-1], locals=(*self.loops[-1].locals, *added))
+        return Nest((*self.loops[:-1], innermost), tuple(body))
+
+    def matching(self, other: "Nest") -> dict[Var, Expr] | None:
+        """Our variable for each of the other nest's, if both run over the same iterations."""
+        if len(self.loops) != len(other.loops):
+            return None
+        same: dict[Var, Expr] = dict(zip(other.vars, self.vars, strict=True))
+        as_ours, pairs = replacing(same), zip(self.loops, other.loops, strict=True)
+        is_alike = all(ours.expressions() == tuple(map(as_ours, theirs.expressions())) for ours, theirs in pairs)
+        return {theirs: ours for theirs, ours in same.items() if theirs is not ours} if is_alike else None
+
+    def guarded_store(self) -> tuple[list[Expr], Store] | None:
+        """If the body is one store under some conditions: those, outermost first, and the store."""
+        conditions, body = [], self.body
+        while len(body) == 1 and isinstance(body[0], If):
+            conditions.append(body[0].condition)
+            body = body[0].body
+        return (conditions, body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
 
     def must_run(self, order: Sequence[Var]) -> list[For]:
-        """The loops that a guarded one would leave in this order, and that may be empty."""
+        """A guarded range stays inside loops that may be empty. These are the ones that it leaves in this order."""
         return [
             outer
             for depth, outer in enumerate(self.loops)
@@ -64,7 +89,7 @@ def wrap(loops: Iterable[For], body: Iterable[Statement]) -> Block:
     """The body inside these loops, outermost first, in place of their own bodies."""
     block = tuple(body)
     for loop in reversed(tuple(loops)):
-        block = (replace(loop, body=block),) if block else ()
+        block = (loop if block == loop.body else replace(loop, body=block),) if block else ()
     return block
 
 
@@ -89,3 +114,12 @@ def corners(index: Expr, loops: Sequence[For | Loop]) -> tuple[Expr, Expr] | Non
         for side in (-1, 1)
     )
     return low(index), high(index)
+
+
+def facts_in(loops: Iterable[For | Loop]) -> Facts:
+    return reduce(lambda facts, loop: facts.inside(loop.var, loop.start, loop.stop), loops, Facts())
+
+
+def unfolded(position: Expr) -> Expr:
+    """A subscript before its boundary folds it into the axis."""
+    return position.args[0] if isinstance(position, Apply) and position.op in BOUNDARIES else position

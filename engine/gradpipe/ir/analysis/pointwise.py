@@ -7,7 +7,7 @@ from gradpipe.ir.analysis.evaluation import certain
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.expr import Expr, Tensor, Var
 from gradpipe.ir.rewrite import Index, replacing
-from gradpipe.ir.statements import Block, If, Statement, Store, nest
+from gradpipe.ir.statements import Block, Statement, Store, nest, remembered
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,12 @@ class Pointwise:
     combine: str | None
 
     @staticmethod
+    @remembered
     def of(statement: Statement) -> "Pointwise | None":
         box = Nest.of(statement)
-        conditions, body = [], box.body
-        while len(body) == 1 and isinstance(body[0], If):
-            conditions.append(body[0].condition)
-            body = body[0].body
-        if len(body) != 1 or not isinstance(store := body[0], Store) or store.tensor in statement.reads:
+        if not (found := box.guarded_store()) or found[1].tensor in statement.reads:
             return None
+        conditions, store = found
         ranges = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
         index = tuple(part for part in store.index if isinstance(part, Var))
         if (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused
 from gradpipe.ir.statements import Block, Call, For, If, Loop, Program, Statement, Store, walk, writes
@@ -26,8 +27,8 @@ class Scope:
     def can_shape(self, extent: Expr, inner: Iterable[Var] = ()) -> bool:
         """Whether a new tensor may have this extent."""
         variables = {*inner, *(loop.var for loop in self.loops)}
-        changing = {tensor for loop in self.loops for tensor in (*loop.locals, *loop.writes)}
-        is_plain = not extent.may_fault and not any(tensor.shape or tensor in changing for tensor in extent.tensors)
+        changing = changes(self.loops[0]).tensors if self.loops else frozenset()
+        is_plain = not extent.may_fault and not extent.reads_array and extent.tensors.isdisjoint(changing)
         return is_plain and extent.free.isdisjoint(variables)
 
 
@@ -63,7 +64,12 @@ def each_block(program: Program, transform: Transform) -> Program:
                 rebuilt += rehoused(statement, visit(statement.body, frozenset(), loops))
             else:
                 rebuilt.append(statement)
-        declared |= writes(rebuilt) - writes(block) - fixed
+        if tuple(rebuilt) != block:
+            declared |= writes(rebuilt) - writes(block) - fixed
         return tuple(transform(tuple(rebuilt), Scope(declared, declared - fixed, loops)))
 
     return replace(program, body=visit(program.body, writes(program.body), ()))
+
+
+def each_statement(program: Program, rule: Callable[[Statement, Scope], Iterable[Statement]]) -> Program:
+    return each_block(program, lambda block, scope: [new for old in block for new in rule(old, scope)])

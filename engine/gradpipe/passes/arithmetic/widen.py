@@ -1,21 +1,21 @@
 """Long `float32` sums are kept in `float64`, so that their error doesn't grow with their length."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
-from gradpipe.ir.analysis.nests import Nest, is_read_from_data
+from gradpipe.ir.analysis.nests import Nest, unfolded
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64
-from gradpipe.ir.expr import Apply, Const, Tensor, ordered, union
+from gradpipe.ir.expr import Apply, Const, Expr, Require, Tensor, ordered
 from gradpipe.ir.rewrite import map_statements
 from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, copy, stores
 from gradpipe.passes.setting import Setting
 
-SHORT_SUM, SHORT_WINDOW = 64, 1024
+SHORT_SUM, LONG_SUM = 64, 1024
 
 
 def widen_sums(program: Program, setting: Setting) -> Program:
@@ -50,32 +50,41 @@ def widen_sums(program: Program, setting: Setting) -> Program:
     return each_block(program, transform)
 
 
-def long_sums(statement: Statement, loops: tuple[For, ...], setting: Setting) -> Iterator[Tensor]:
-    """Contractions and scatters are exempt, as are the steps of a `Loop`."""
+def long_sums(statement: Statement, loops: tuple[For | Loop, ...], setting: Setting) -> Iterator[Tensor]:
+    """A reduction widens for next to nothing. For a scatter, a correlation or a sum over steps it has a price."""
     match statement:
         case Store(value=Apply("mul", (Const(0), _))):
             pass  # a sum of zeros is exact
-        case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32 and not any(part.tensors for part in index):
-            addressed = union(part.free for part in index)
-            ragged = (loop for loop in loops if loop.var in addressed and is_read_from_data(loop))
-            if any(not loop.start.free.isdisjoint(outer.var for outer in loops) for loop in ragged):
-                return  # the entries of a sparse structure: a scatter too
-            terms = prod(loop.stop.bounds[1] - loop.start.bounds[0] for loop in loops if loop.var not in addressed)
-            if terms > SHORT_SUM:
+        case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32:
+            summed = [loop for loop in loops if not any(spreads(part, loop) for part in index)]
+            reducing = [loop for loop in summed if isinstance(loop, For) and not any(part.tensors for part in index)]
+            if most_terms(reducing) > SHORT_SUM or is_long(summed, setting):
                 yield tensor
-        case For() if is_contraction(box := Nest.of(statement)) and not is_long_correlation(box, setting):
-            pass
+        case For() if is_contraction(box := Nest.of(statement)):
+            (store,) = stores(box.body)
+            # A matrix product adds its terms a panel at a time. Not so `d_w[r] += x[i + r] * g[i]`.
+            is_correlation = any(factor.free.issuperset(box.vars) for factor in store.value.args)
+            around = (*loops, *(box.loops if is_correlation else ()))
+            summed = [loop for loop in around if not any(spreads(part, loop) for part in store.index)]
+            yield from [store.tensor] * (store.tensor.dtype == FLOAT32 and is_long(summed, setting))
         case _:
-            inner = (*loops, statement) if isinstance(statement, For) else loops
+            inner = (*loops, statement) if isinstance(statement, For | Loop) else loops
             for child in statement.children():
                 yield from long_sums(child, inner, setting)
 
 
-def is_long_correlation(box: Nest, setting: Setting) -> bool:
-    """Like `d_w[r] += x[i + r] * g[i]`: it is tiled as a contraction, but a factor has every index."""
-    (store,) = stores(box.body)
-    summed = [loop for loop in box.loops if not any(loop.var in part.free for part in store.index)]
-    is_short = all(setting.is_estimated(*loop.expressions()) for loop in summed) and (
-        prod(setting.ranges(summed).values()) <= SHORT_WINDOW
-    )
-    return not is_short and any(factor.free.issuperset(box.vars) for factor in store.value.args)
+def spreads(subscript: Expr, loop: For | Loop) -> bool:
+    """Whether a loop's iterations go to different elements, but for a few."""
+    atoms, _ = build.terms(unfolded(subscript.value if isinstance(subscript, Require) else subscript))
+    coarser = (atom for atom in atoms if isinstance(atom, Apply) and atom.op == "floordiv")
+    is_halved = any(atom.args[1].bounds[1] <= SHORT_SUM and spreads(atom.args[0], loop) for atom in coarser)
+    return (loop.var in atoms and not any(atom.reads_array for atom in atoms)) or is_halved
+
+
+def most_terms(loops: Sequence[For | Loop]) -> int:
+    return prod(max(loop.stop.bounds[1] - loop.start.bounds[0], 0) for loop in loops)
+
+
+def is_long(loops: Sequence[For | Loop], setting: Setting) -> bool:
+    is_known = all(setting.is_estimated(*loop.expressions()[:2]) for loop in loops)
+    return most_terms(loops) > LONG_SUM and not (is_known and prod(setting.ranges(loops).values()) <= LONG_SUM)

@@ -7,10 +7,11 @@ from functools import cache
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import certain
 from gradpipe.ir.analysis.facts import inequality
+from gradpipe.ir.analysis.invariance import Changes, changes
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.expr import Expr, Require, Tensor, ordered
-from gradpipe.ir.rewrite import bottom_up, locals_in, map_statements, rebuild, replacing, with_body, with_expressions
-from gradpipe.ir.statements import Block, Check, For, Loop, Program, Statement, Store, has_check
+from gradpipe.ir.rewrite import bottom_up, map_statements, rebuild, replacing, with_body, with_expressions
+from gradpipe.ir.statements import Block, Check, For, Loop, Program, Statement, Store, has_check, may_fail
 from gradpipe.passes.setting import Setting
 
 Loops = Sequence[For | Loop]
@@ -41,8 +42,8 @@ def hoisted(block: Block) -> Block:
     result: list[Statement] = []
     for statement in block:
         checks: dict[Expr, Check] = {}
-        if is_counted(statement):
-            (statement,) = strip(statement, (), statement.writes.union(locals_in([statement])), checks) or [statement]
+        if is_counted(statement) and may_fail(statement):
+            (statement,) = strip(statement, (), changes(statement).tensors, checks) or [statement]
         inner = (statement,) if isinstance(statement, For) else with_body(statement, hoisted(statement.children()))
         result += (*checks.values(), *inner)
     return tuple(result)
@@ -71,13 +72,9 @@ def strip(statement: Statement, loops: Loops, changing: frozenset[Tensor], check
         statement = with_expressions(statement, unwrap)
     if isinstance(statement, For | Loop) and is_counted(statement):
         inner = (*loops, statement)
-        if is_fixed(statement.start, loops, changing) and is_fixed(statement.stop, loops, changing):
+        if Changes(frozenset(loop.var for loop in loops), changing).spare(statement.start, statement.stop):
             return with_body(statement, [s for child in statement.body for s in strip(child, inner, changing, checks)])
     return (statement,)
-
-
-def is_fixed(node: Expr, loops: Loops, changing: frozenset[Tensor]) -> bool:
-    return node.tensors.isdisjoint(changing) and not any(loop.var in node.free for loop in loops)
 
 
 def at_corners(check: Check, loops: Loops, changing: frozenset[Tensor]) -> list[Check]:

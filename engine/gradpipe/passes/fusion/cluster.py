@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from gradpipe.ir.analysis.dependence import ASSIGN, LOAD, accesses, commute
+from gradpipe.ir.analysis.dependence import ASSIGN, LOAD, commute, dependence
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.statements import Block, Statement, has_check
 
@@ -80,13 +80,12 @@ def dependences(block: Block) -> Iterator[int]:
     users: defaultdict[Tensor, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
     checks = 0
     for position, statement in enumerate(block):
-        found = accesses([statement]) if statement.writes else {}
         needs = checks
         for tensor in statement.reads | statement.writes:
             if tensor not in statement.writes:
                 mode = LOAD
             else:
-                mode = found[tensor][0].mode if commute(found[tensor]) and tensor not in statement.reads else ASSIGN
+                mode = (tensor not in statement.reads and commute(dependence(statement).uses[tensor])) or ASSIGN
             for other, positions in users[tensor].items():
                 if other != mode or mode == ASSIGN:
                     needs |= positions

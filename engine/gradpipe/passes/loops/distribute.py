@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cache
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import role
+from gradpipe.ir.analysis.dependence import dependence
+from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import is_read_from_data
-from gradpipe.ir.analysis.scopes import Scope, each_block, pinned
+from gradpipe.ir.analysis.scopes import Scope, each_statement, pinned
 from gradpipe.ir.expr import Tensor, union
-from gradpipe.ir.rewrite import at_row, locals_in, relocate, with_body
+from gradpipe.ir.rewrite import at_row, relocate, with_body
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
 from gradpipe.passes.setting import Setting
 
@@ -23,11 +24,7 @@ def distribute(program: Program, setting: Setting) -> Program:
         for j: t += a[i, j]                 for i: y[i] = exp(t[i])
         y[i] = exp(t)
     """
-
-    def transform(block: Block, scope: Scope) -> Block:
-        return tuple(part for statement in block for part in split(statement, scope))
-
-    return each_block(program, transform)
+    return each_statement(program, split)
 
 
 def split(statement: Statement, scope: Scope) -> Block:
@@ -37,10 +34,10 @@ def split(statement: Statement, scope: Scope) -> Block:
         return tuple(If(statement.condition, (child,)) for child in statement.body)
     if not isinstance(statement, For) or is_read_from_data(statement):
         return (statement,)  # a sparse structure is walked once
-    if role(statement.var, statement.body, statement.locals) == "sequential":
+    if dependence(statement).is_sequential(statement.var):
         return (statement,)
     stepped = union(loop.reads | loop.writes for loop in walk(statement.body) if isinstance(loop, Loop))
-    fixed, changing = pinned(statement.body) | stepped, set(locals_in([statement]))
+    fixed, changing = pinned(statement.body) | stepped, changes(statement).tensors - statement.writes
     can_grow = build.is_const(statement.start, 0) and scope.can_shape(statement.stop)
 
     def partners(local: Tensor) -> frozenset[Tensor]:

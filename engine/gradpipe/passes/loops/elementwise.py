@@ -5,7 +5,7 @@ from dataclasses import replace
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses, role
+from gradpipe.ir.analysis.dependence import accesses, dependence
 from gradpipe.ir.analysis.nests import Nest, wrap
 from gradpipe.ir.analysis.scopes import Scope
 from gradpipe.ir.expr import Const, Expr, Tensor, Var
@@ -26,20 +26,23 @@ class Elementwise:
         self.initial = clones(self.states)
 
     @staticmethod
-    def of(loop: Loop, tally: Tensor | None, scope: Scope) -> "Elementwise | None":
-        """The elements may meet in the `tally`, from which the loop's condition is taken."""
+    def of(loop: Loop, reduced: Tensor | None, scope: Scope) -> "Elementwise | None":
+        """The elements may meet in the scalar `reduced`, from which the loop's condition is taken."""
         states = [carry.state for carry in loop.carries]
         if not states or has_call(loop) or not scope.declared.issuperset(states):
             return None
         axes = max((k for k, extent in enumerate(states[0].shape, 1) if not isinstance(extent, Const)), default=0)
-        shape, per_step = states[0].shape[:axes], [tensor for tensor in (*states, *loop.locals) if tensor is not tally]
+        shape, per_step = (
+            states[0].shape[:axes],
+            [tensor for tensor in (*states, *loop.locals) if tensor is not reduced],
+        )
         if not axes or any(t.shape[:axes] != shape or not is_small(t.shape[axes:]) for t in per_step):
             return None
         index = index_over(shape)
         step: list[Statement] = []
         for statement in loop.body:
             box = Nest.of(statement)
-            if isinstance(statement, Store) and tally in statement.reads | statement.writes:
+            if isinstance(statement, Store) and reduced in statement.reads | statement.writes:
                 step.append(statement)
             elif [(part.start, part.stop) for part in box.loops[:axes]] == [(ZERO, n) for n in shape]:
                 step += substitute(wrap(box.loops[axes:], box.body), dict(zip(box.vars, index, strict=False)))
@@ -49,7 +52,8 @@ class Elementwise:
         if any(use.index is None or use.index[:axes] != index for t in per_step for use in uses.get(t, ())):
             return None
         own = (*per_step, *loop.locals, *locals_in(loop.body), *filter(None, [loop.count]))
-        if any(role(var, nest(index, shape, replace(loop, body=tuple(step))), own) == "sequential" for var in index):
+        sunk = dependence(*nest(index, shape, replace(loop, body=tuple(step))))
+        if any(sunk.is_sequential(var, own) for var in index):
             return None
         return Elementwise(loop, index, tuple(step))
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import cost, is_safe
 from gradpipe.ir.analysis.facts import Facts
-from gradpipe.ir.analysis.nests import Nest, is_guarded, wrap
+from gradpipe.ir.analysis.nests import Nest, facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.expr import Apply, Expr, Var
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, guarded
-from gradpipe.passes.setting import Setting, size_names
+from gradpipe.ir.statements import Block, For, Program, Statement, Store, guarded
+from gradpipe.passes.setting import Setting, sizes_in
 
 CHEAP_BORDER = 10  # a value up to this cost is worth repeating in the code for each border
 
@@ -30,12 +30,9 @@ def scatter_to_gather(program: Program, setting: Setting) -> Program:
 
 def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     box = Nest.of(statement)
-    conditions, body = [], box.body
-    while len(body) == 1 and isinstance(body[0], If):
-        conditions += build.conjuncts(body[0].condition)
-        body = body[0].body
-    if not (box.loops and box.is_box and len(body) == 1 and isinstance(store := body[0], Store)):
+    if not (box.loops and box.is_box and (found := box.guarded_store())):
         return (statement,)
+    conditions, store = [part for condition in found[0] for part in build.conjuncts(condition)], found[1]
     if store.combine != "add" or store.tensor in statement.reads or any(part.may_fault for part in store.index):
         return (statement,)
     if cost(store.value, *conditions) <= CHEAP_BORDER and (parts := split_at_boundary(box, store)):
@@ -76,17 +73,12 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     if not values:
         return (statement,)
 
-    facts, inverted = Facts(), replacing(values)
-    for loop in loops.values():
-        facts = facts.inside(loop.var, loop.start, loop.stop)
+    facts, inverted = facts_in(loops.values()), replacing(values)
     inside = facts.simplify(build.all_of(guards))
     for condition in conditions:
         inside = build.select(inside, facts.assuming(inside).simplify(inverted(condition)), build.const(False, "bool"))
     gather = Store(store.tensor, tuple(index), masked(inside, inverted(store.value), facts), "add")
-    around = Facts()
-    for outer in scope.loops:
-        around = around.inside(outer.var, outer.start, outer.stop)
-    gathering = guarded(around.simplify(build.all_of(exists)), *wrap(loops.values(), [gather]))
+    gathering = guarded(facts_in(scope.loops).simplify(build.all_of(exists)), *wrap(loops.values(), [gather]))
     pays = build.all_of(dense)
     return guarded(pays, *gathering) + guarded(~pays, statement)
 
@@ -94,7 +86,7 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
 def is_guessed(extent: Expr, loop: For, setting: Setting) -> bool:
     """Whether nothing says that the loop is about as long as the axis. If it isn't, a gather is quadratic."""
     ends = loop.expressions()
-    return size_names(extent) != size_names(*ends) and not setting.is_estimated(extent, *ends)
+    return sizes_in(extent) != sizes_in(*ends) and not setting.is_estimated(extent, *ends)
 
 
 def masked(inside: Expr, value: Expr, facts: Facts) -> Expr:

@@ -7,9 +7,9 @@ from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import rename
-from gradpipe.ir.statements import WRONG_GUESS, Block, Loop, Notice, Program, Store, fill, writes
+from gradpipe.ir.statements import Block, Loop, Notice, Program, Store, fill, writes
 from gradpipe.passes.loops.elementwise import Elementwise
-from gradpipe.passes.loops.step_counts import StepCounter, tally_of
+from gradpipe.passes.loops.step_counts import StepCounter, stopping_reduction
 from gradpipe.passes.setting import Setting
 
 
@@ -18,12 +18,12 @@ def sink_loops(program: Program, setting: Setting) -> Program:
     missed = Tensor("wrong_guess", INT) if setting.machine.reruns and setting.allows("guess_steps") else None
 
     def sunk(loop: Loop, scope: Scope) -> tuple[Elementwise, Block] | None:
-        tally = tally_of(loop)
-        if (loop.condition is not None and not tally) or not (apart := Elementwise.of(loop, tally, scope)):
+        reduced = stopping_reduction(loop)
+        if (loop.condition is not None and not reduced) or not (apart := Elementwise.of(loop, reduced, scope)):
             return None
-        if tally:
+        if reduced:
             # Of the many solves inside a loop, one would nearly always be guessed wrong.
-            return apart, StepCounter(apart, tally).block(None if scope.loops else missed)
+            return apart, StepCounter(apart, reduced).block(None if scope.loops else missed)
         count = (Store(loop.count, (), build.maximum(loop.stop, 0)),) if loop.count else ()
         return apart, count + apart.for_each(apart.shape, [(replace(loop, count=None), apart.step)], keep=True)
 
@@ -37,5 +37,5 @@ def sink_loops(program: Program, setting: Setting) -> Program:
     program = each_block(program, transform)
     if not missed or missed not in writes(program.body):
         return program
-    notices = (*program.notices, Notice(missed, WRONG_GUESS))
+    notices = (*program.notices, Notice(missed, "A guess was wrong.", is_wrong_guess=True))
     return replace(program, body=fill(missed, 0) + program.body, notices=notices)

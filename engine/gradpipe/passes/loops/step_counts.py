@@ -25,10 +25,9 @@ from gradpipe.ir.statements import (
     Store,
     copy,
     guarded,
-    has_check,
+    may_fail,
     reads,
     stores,
-    walk,
 )
 from gradpipe.passes.loops.elementwise import ZERO, Elementwise
 
@@ -36,44 +35,46 @@ SAMPLE, SAMPLED_SHARE, ROUNDS = 1024, 64, 4
 FIRST_STEPS, GROWTH = 256, 8
 
 
-def tally_of(loop: Loop) -> Tensor | None:
+def stopping_reduction(loop: Loop) -> Tensor | None:
     """The reduction behind `while any(...)`, `max(...) > tolerance` and the like, if only a notice depends on it.
 
-    The condition must hold of the whole just when it holds of some element alone: when that element *votes* to go on.
+    The condition must hold of the whole just when it holds of some element alone: when that element asks to go on.
     """
     changing = loop.writes.union(loop.locals)
     if loop.condition is None or loop.condition.may_fault or loop.var in loop.condition.free:
         return None
-    tallies = ordered(loop.condition.tensors & changing)
-    if len(tallies) != 1 or (tally := tallies[0]) not in loop.locals:
+    tested = ordered(loop.condition.tensors & changing)
+    if len(tested) != 1 or (reduced := tested[0]) not in loop.locals:
         return None
-    is_rising, terms = rises(loop.condition, tally), [store for store in stores(loop.body) if store.tensor is tally]
+    is_rising, terms = rises(loop.condition, reduced), [store for store in stores(loop.body) if store.tensor is reduced]
     if is_rising is None or len(terms) < 2:
         return None
-    combine, (first, *votes) = "max" if is_rising else "min", terms
-    voters = [statement for statement in loop.body if tally in statement.writes]
-    is_vote = isinstance(first.value, Const) and all(s.combine == combine for s in votes)
-    is_apart = first in voters and all(s.writes == {tally} and not may_fail(s) for s in voters)
+    combine, (first, *rest) = "max" if is_rising else "min", terms
+    reducing = [statement for statement in loop.body if reduced in statement.writes]
+    is_extreme = isinstance(first.value, Const) and all(s.combine == combine for s in rest)
+    is_apart = first in reducing and all(s.writes == {reduced} and not may_fail(s) for s in reducing)
     # A NaN may end the loop before an element's own end, and the search for that must not fail in steps that never run.
-    if tally.dtype in FLOATS and any(map(may_fail, loop.body)):
+    if reduced.dtype in FLOATS and any(map(may_fail, loop.body)):
         return None
-    return tally if is_vote and is_apart and all(is_notice(s, loop) for s in loop.body if tally in s.reads) else None
+    return (
+        reduced
+        if is_extreme and is_apart and all(is_notice(s, loop) for s in loop.body if reduced in s.reads)
+        else None
+    )
 
 
-def rises(condition: Expr, tally: Tensor) -> bool | None:
-    """Whether a greater tally makes the condition true, or a lesser one; None if neither."""
+def rises(condition: Expr, reduced: Tensor) -> bool | None:
+    """Whether a greater result makes the condition true, or a lesser one; None if neither."""
     match condition:
-        case Load(tensor, ()) if tensor is tally:
+        case Load(tensor, ()) if tensor is reduced:
             return True
         case Apply("not", (opposite,)):
-            return None if (inner := rises(opposite, tally)) is None else not inner
-        case Apply("lt" | "le", (low, high)) if tally[()] in (low, high) and tally not in low.tensors & high.tensors:
-            return high is tally[()]
+            return None if (inner := rises(opposite, reduced)) is None else not inner
+        case Apply("lt" | "le", (low, high)) if (
+            reduced[()] in (low, high) and reduced not in low.tensors & high.tensors
+        ):
+            return high is reduced[()]
     return None
-
-
-def may_fail(statement: Statement) -> bool:
-    return has_check(statement) or any(part.may_fault for inner in walk([statement]) for part in inner.expressions())
 
 
 def is_notice(statement: Statement, loop: Loop) -> bool:
@@ -85,28 +86,30 @@ def is_notice(statement: Statement, loop: Loop) -> bool:
 
 
 class StepCounter:
-    """`irregular` is raised where votes don't tell the whole: by a NaN, which decides a maximum alone."""
+    """`irregular` is raised where single elements don't tell the whole: by a NaN, which decides a maximum alone."""
 
-    def __init__(self, apart: Elementwise, tally: Tensor) -> None:
+    def __init__(self, apart: Elementwise, reduced: Tensor) -> None:
         assert apart.loop.condition is not None
-        self.apart, self.loop, self.condition, self.tally = apart, apart.loop, apart.loop.condition, tally
+        self.apart, self.loop, self.condition, self.reduced = apart, apart.loop, apart.loop.condition, reduced
         self.total, self.irregular = self.loop.count or Tensor("steps", INT), Tensor("irregular", BOOL)
-        self.start, *self.votes = (statement for statement in apart.step if tally in statement.writes)
-        self.notices = [statement for statement in apart.step if tally in statement.reads]
-        self.step = tuple(statement for statement in apart.step if tally not in statement.reads | statement.writes)
-        self.watching = with_fresh_locals(map_statements(self.votes, self.as_nan_test)) if tally.dtype in FLOATS else ()
+        self.start, *self.terms = (statement for statement in apart.step if reduced in statement.writes)
+        self.notices = [statement for statement in apart.step if reduced in statement.reads]
+        self.step = tuple(statement for statement in apart.step if reduced not in statement.reads | statement.writes)
+        self.watching = (
+            with_fresh_locals(map_statements(self.terms, self.as_nan_test)) if reduced.dtype in FLOATS else ()
+        )
 
-    def as_nan_test(self, vote: Statement) -> Block:
-        if isinstance(vote, Store) and vote.tensor is self.tally:
-            return (Store(self.irregular, (), ~build.equal(vote.value, vote.value), "max"),)
-        return (vote,)
+    def as_nan_test(self, term: Statement) -> Block:
+        if isinstance(term, Store) and term.tensor is self.reduced:
+            return (Store(self.irregular, (), ~build.equal(term.value, term.value), "max"),)
+        return (term,)
 
     def block(self, missed: Tensor | None) -> Block:
         """Count the steps, and run them. Given a flag to raise if it is wrong, the count may be a guess."""
         loop, guessing = self.loop, GUESSING > 0 if missed else build.const(False, BOOL)
         steps = build.minimum(build.maximum(self.total[()], 0), loop.stop)
-        outcome = {self.tally: replace(self.tally)}
-        step = self.step + guarded(build.equal(loop.var, steps - 1), *rename(self.votes, outcome))
+        outcome = {self.reduced: replace(self.reduced)}
+        step = self.step + guarded(build.equal(loop.var, steps - 1), *rename(self.terms, outcome))
         verdict = list(self.notices)
         if missed:
             step += self.watching
@@ -121,11 +124,11 @@ class StepCounter:
         )
 
     def counting(self, guessing: Expr) -> Block:
-        """Find the first step at which no element votes to go on.
+        """Find the first step at which no element asks to go on.
 
-        Any element that votes at every step from a lower bound onwards gives a greater lower bound. A sample gives
-        the first, which is the guess, and rounds over all the elements raise it until it stays. If they don't settle
-        soon, because votes come and go, the steps are counted the plain way.
+        Any element that asks at every step from a lower bound onwards gives a greater lower bound. A sample gives the
+        first, which is the guess, and rounds over all the elements raise it until it stays. If they don't settle soon,
+        because elements stop asking and start again, the steps are counted the plain way.
         """
         loop, (rows, *rest) = self.loop, self.apart.shape
         known, before, took = Tensor("steps_known", INT), Tensor("steps_before", INT), Tensor("steps_more", INT)
@@ -138,7 +141,7 @@ class StepCounter:
             furthest = build.minimum(GROWTH * build.minimum(sure, NO_OVERFLOW // GROWTH) + FIRST_STEPS, loop.stop)
         loops = [
             (replace(loop, stop=sure, condition=None, count=None), step),
-            (replace(loop, start=sure, stop=furthest, count=took), (*step, self.start, *self.votes)),
+            (replace(loop, start=sure, stop=furthest, count=took), (*step, self.start, *self.terms)),
         ]
         shape, raising = (build.select(number > 0, rows, sample), *rest), Store(found, (), sure + took[()], "max")
         search = self.apart.for_each(shape, loops, raising, keep=False)
@@ -153,7 +156,7 @@ class StepCounter:
         )
         assert isinstance(self.start, Store)
         return (
-            Store(self.irregular, (), replacing({self.tally[()]: self.start.value})(self.condition)),  # with no votes
+            Store(self.irregular, (), replacing({self.reduced[()]: self.start.value})(self.condition)),  # with no terms
             Store(known, (), build.minimum(build.maximum(loop.stop, 0), 1)),
             Store(before, (), ZERO),
             rounds,
@@ -163,6 +166,6 @@ class StepCounter:
 
     def plainly(self) -> Block:
         loop, initial = self.loop, self.apart.initial
-        twins = clones((loop.writes - {self.total}) | set(locals_in([loop])))
-        start = [statement for state in initial for statement in copy(twins[state], initial[state])]
-        return sliced((*start, *rename([replace(loop, count=self.total)], twins)), {self.total})
+        own = clones((loop.writes - {self.total}) | set(locals_in([loop])))
+        start = [statement for state in initial for statement in copy(own[state], initial[state])]
+        return sliced((*start, *rename([replace(loop, count=self.total)], own)), {self.total})

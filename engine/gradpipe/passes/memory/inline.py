@@ -1,19 +1,20 @@
 """Store or recompute: a tensor that is cheap to compute is computed where it is read."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
+from itertools import compress
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.evaluation import cost
+from gradpipe.ir.analysis.evaluation import ROUND_TRIP, cost
 from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.analysis.uses import Uses
+from gradpipe.ir.dtypes import BOOL
 from gradpipe.ir.expr import Expr, Load, Tensor, nodes
 from gradpipe.ir.rewrite import bottom_up, map_expressions
-from gradpipe.ir.statements import Block, For, Loop, Program, Statement
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement
 from gradpipe.passes.setting import Setting
 
-ROUND_TRIP = 8  # what storing a value and loading it again costs, in multiplications
 LARGEST_INLINED = 300  # beyond this, merging nests does the same job without copying expressions
 FEW = 16  # one element in this many
 RECOMPUTED = 60  # a tensor much larger than its sources is worth this much work at each use
@@ -21,23 +22,7 @@ RECOMPUTED = 60  # a tensor much larger than its sources is worth this much work
 
 def inline(program: Program, setting: Setting) -> Program:
     """t[i] = 2 * x[i]; y[i] = exp(t[i])  ->  y[i] = exp(2 * x[i]), if computing `t` at each use costs less."""
-
-    def transform(block: Block, scope: Scope) -> Iterator[Statement]:
-        uses = Uses(block)
-        current: list[Block] = [(statement,) for statement in block]
-        for position, statements in enumerate(current):
-            definition = Pointwise.of(statements[0]) if len(statements) == 1 else None
-            if definition and not definition.combine and (tensor := definition.tensor) in scope.private:
-                readers = uses.readers[tensor]
-                is_stable = readers and uses.holds(definition.value.tensors, position, readers[-1])
-                is_whole = is_stable and uses.writers[tensor] == [position]
-                if is_whole and pays(definition, [s for reader in readers for s in current[reader]], setting):
-                    for reader in readers:
-                        current[reader] = inlined(current[reader], definition)
-                    continue
-            yield from statements
-
-    return each_block(program, transform)
+    return inlining(program, setting, lambda definition, shares: [pays(definition, shares, setting)] * len(shares))
 
 
 def inline_picks(program: Program, setting: Setting) -> Program:
@@ -46,48 +31,64 @@ def inline_picks(program: Program, setting: Setting) -> Program:
     The derivative of a minimum passes through one element. Computed again there, `t` may need no adjoint at all.
     """
 
-    def transform(block: Block, scope: Scope) -> Block:
-        uses, current = Uses(block), list(block)
-        for position in reversed(range(len(block))):
-            definition = Pointwise.of(block[position])
-            if not definition or definition.combine or uses.writers[definition.tensor] != [position]:
+    def picks(definition: Pointwise, shares: list[float]) -> list[bool]:
+        is_light = bool(definition.index) and definition.value.branching <= 1 and cost(definition.value) <= RECOMPUTED
+        return [is_light and share * FEW <= 1 for share in shares]
+
+    return inlining(program, setting, picks, order=reversed)
+
+
+def inlining(
+    program: Program,
+    setting: Setting,
+    choose: Callable[[Pointwise, list[float]], list[bool]],
+    order: Callable[[range], Iterable[int]] = iter,
+) -> Program:
+    """`choose` is told what share of a tensor each of its readers loads, and says which of them compute it."""
+
+    def transform(block: Block, scope: Scope) -> Iterator[Statement]:
+        uses, current = Uses(block), dict(enumerate(block))
+        for position in order(range(len(block))):
+            definition = Pointwise.of(current[position])
+            if not definition or definition.combine or (tensor := definition.tensor) not in scope.private:
                 continue
-            tensor, value = definition.tensor, definition.value
-            if tensor not in scope.private or not tensor.shape or cost(value) > RECOMPUTED or value.branching > 1:
+            readers = [reader for reader in uses.readers[tensor] if reader in current]
+            if uses.writers[tensor] != [position] or not readers:
                 continue
-            for reader in uses.readers[tensor]:
-                is_sparse = evaluations(current[reader], tensor, (), setting) * FEW <= setting.elements(tensor.shape)
-                if is_sparse and uses.holds(value.tensors, position, reader):
-                    (current[reader],) = inlined((current[reader],), definition)
-        return tuple(current)
+            if not uses.holds(definition.value.tensors, position, max(readers)):
+                continue
+            shares = [evaluations(current[k], tensor, (), setting) / setting.elements(tensor.shape) for k in readers]
+            chosen = list(compress(readers, choose(definition, shares)))
+            for reader in chosen:
+                current[reader] = inlined(current[reader], definition)
+                for source in definition.value.tensors if order is reversed else ():  # these are still to come
+                    uses.readers[source] += [reader] * (reader not in uses.readers[source])
+            if chosen == readers:
+                del current[position]
+        yield from current.values()
 
     return each_block(program, transform)
 
 
-def inlined(block: Block, definition: Pointwise) -> Block:
+def inlined(statement: Statement, definition: Pointwise) -> Statement:
     def replace_load(node: Expr) -> Expr:
         return definition.at(node.args) if isinstance(node, Load) and node.tensor is definition.tensor else node
 
-    return map_expressions(block, bottom_up(replace_load, lambda node: definition.tensor in node.tensors))
+    block = map_expressions([statement], bottom_up(replace_load, lambda node: definition.tensor in node.tensors))
+    return block[0] if len(block) == 1 else If(build.const(True, BOOL), block)
 
 
-def pays(definition: Pointwise, readers: list[Statement], setting: Setting) -> bool:
+def pays(definition: Pointwise, shares: list[float], setting: Setting) -> bool:
     if definition.value.branching >= build.MOST_BRANCHING:
         return False
-    work = cost(definition.value)
-    if work <= 1 or (work <= RECOMPUTED and definition.index and definition.value.free.isdisjoint(definition.index)):
+    work, rank, size = cost(definition.value), len(definition.index), setting.elements(definition.tensor.shape)
+    if work <= 1 or (work <= RECOMPUTED and rank and definition.value.free.isdisjoint(definition.index)):
         return True
-    size = setting.elements(definition.tensor.shape)
-    shares = [evaluations(reader, definition.tensor, (), setting) / size for reader in readers]
-    rank = len(definition.index)
-    is_outer_product = all(
-        len(source.shape) < rank or setting.elements(source.shape) * FEW <= size for source in definition.value.tensors
-    )
-    if is_outer_product and rank > 1 and max(shares, default=0) <= 1:
+    sources = definition.value.tensors
+    is_outer_product = all(len(t.shape) < rank or setting.elements(t.shape) * FEW <= size for t in sources)
+    if is_outer_product and rank > 1 and max(shares) <= 1:
         return work <= RECOMPUTED
-    return (
-        work <= LARGEST_INLINED and (sum(shares) - 1) * work <= ROUND_TRIP * bool(rank) and max(shares, default=0) <= 9
-    )
+    return work <= LARGEST_INLINED and (sum(shares) - 1) * work <= ROUND_TRIP * bool(rank) and max(shares) <= 9
 
 
 def evaluations(

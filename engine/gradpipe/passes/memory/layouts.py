@@ -1,18 +1,18 @@
-"""An intermediate with a few values for each pixel keeps each of them in rows of its own, which fill vectors."""
+"""Keeping a tensor with its axes in another order, so that the axis along which vectors run comes last."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.expr import Const, Expr, Tensor, ordered
-from gradpipe.ir.rewrite import Place, relocate
-from gradpipe.ir.statements import Block, Program
+from gradpipe.ir.rewrite import Index, relocate
+from gradpipe.ir.statements import Block, Program, Store, index_over, nest
 from gradpipe.passes.setting import Setting
 
 SHORT_AXIS = 15
 
 
 def lay_out(program: Program, setting: Setting) -> Program:
-    """w[i, j, r, s]  ->  w[i, r, s, j], where `r` and `s` are short.
+    """w[i, j, r, s]  ->  w[i, r, s, j], for an intermediate whose `r` and `s` are short.
 
     Not so if the data ends in such an axis too, as colours do: then nests walk both alike.
     """
@@ -21,7 +21,7 @@ def lay_out(program: Program, setting: Setting) -> Program:
 
     def transform(block: Block, scope: Scope) -> Block:
         places = {
-            tensor: moved(with_axis_last(tensor, axis), axis)
+            tensor: Layout.axis_last(tensor, axis)
             for tensor in ordered(scope.private)
             if (tail := short_tail(tensor)) and tail[-1] not in shared
             if (axis := len(tensor.shape) - len(tail) - 1) > 0 and setting.typical(tensor.shape[axis]) > SHORT_AXIS
@@ -36,10 +36,23 @@ def short_tail(tensor: Tensor) -> tuple[Expr, ...]:
     return tensor.shape[max(long, default=-1) + 1 :]
 
 
-def with_axis_last(tensor: Tensor, axis: int) -> Tensor:
-    return replace(tensor, shape=(*tensor.shape[:axis], *tensor.shape[axis + 1 :], tensor.shape[axis]))
+@dataclass(frozen=True)
+class Layout:
+    """The place of a tensor in a `copy` whose axes come in another `order`."""
 
+    copy: Tensor
+    order: tuple[int, ...]
 
-def moved(copy: Tensor, axis: int) -> Place:
-    """The place of a tensor whose `copy` has that axis last."""
-    return lambda index: (copy, (*index[:axis], *index[axis + 1 :], index[axis]))
+    @staticmethod
+    def axis_last(tensor: Tensor, axis: int) -> "Layout":
+        order = (*(other for other in range(len(tensor.shape)) if other != axis), axis)
+        return Layout(replace(tensor, shape=tuple(tensor.shape[k] for k in order)), order)
+
+    def __call__(self, index: Index) -> tuple[Tensor, Index]:
+        return self.copy, tuple(index[axis] for axis in self.order)
+
+    def filled_from(self, tensor: Tensor) -> Block:
+        """In the copy's own order."""
+        index = index_over(self.copy.shape)
+        source = tensor[tuple(index[self.order.index(axis)] for axis in range(len(index)))]
+        return nest(index, self.copy.shape, Store(self.copy, index, source))

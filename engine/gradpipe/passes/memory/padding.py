@@ -1,19 +1,21 @@
 """A stencil over a boundary reads a padded copy instead, so that it and its adjoint are plain and affine."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import reduce
 from math import prod
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import corners
+from gradpipe.ir.analysis.nests import corners, unfolded
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.analysis.uses import Uses
-from gradpipe.ir.expr import Apply, Expr, Load, Tensor, nodes
+from gradpipe.ir.dtypes import INT, RANGES
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes
 from gradpipe.ir.operators import BOUNDARIES
-from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import Block, For, Loop, Program, Statement, Store, index_over, nest
+from gradpipe.ir.rewrite import Index, map_expressions, replacing
+from gradpipe.ir.statements import Block, For, Loop, Program, Statement
+from gradpipe.passes.memory.precompute import Axis, precomputed
 from gradpipe.passes.setting import Setting
 
 WORTH_PADDING = 2  # reads of each element
@@ -52,11 +54,10 @@ def pad_boundaries(program: Program, setting: Setting) -> Program:
         for (tensor, op), group in found.items():
             is_reused = sum(reach.count for reach in group) >= WORTH_PADDING * setting.elements(tensor.shape) - 1
             if is_reused and not all(reach.is_straight for reach in group) and all(map(scope.can_shape, tensor.shape)):
-                copy, padded, lefts = padded_copy(tensor, op, group)
+                copy, padded = padded_copy(tensor, op, group)
                 before[group[0].position] += copy
                 for reach in group:
-                    index = (unfolded(part) + left for part, left in zip(reach.load.args, lefts, strict=True))
-                    replacements[reach.position][reach.load] = padded[tuple(index)]
+                    replacements[reach.position][reach.load] = padded(tuple(map(unfolded, reach.load.args)))
         return tuple(
             result
             for position, statement in enumerate(block)
@@ -64,10 +65,6 @@ def pad_boundaries(program: Program, setting: Setting) -> Program:
         )
 
     return each_block(program, transform)
-
-
-def unfolded(position: Expr) -> Expr:
-    return position.args[0] if isinstance(position, Apply) and position.op in BOUNDARIES else position
 
 
 def reaches(
@@ -99,16 +96,14 @@ def reaches(
         yield from reaches(child, position, inner, scope, setting)
 
 
-def padded_copy(tensor: Tensor, op: str, group: list[Reach]) -> tuple[Block, Tensor, list[Expr]]:
-    def widest(axis: int, side: int) -> Expr:
-        return reduce(build.maximum, (reach.margins[axis][side] for reach in group), group[0].margins[axis][side])
-
-    lefts, rights = ([build.maximum(widest(axis, side), 0) for axis in range(len(tensor.shape))] for side in (0, 1))
-    shape = tuple(left + extent + right for left, extent, right in zip(lefts, tensor.shape, rights, strict=True))
-    padded, index = replace(tensor, name=f"{tensor.name}_padded", shape=shape), index_over(shape)
-    source, has_elements = [], []
-    for var, left, extent, grown in zip(index, lefts, tensor.shape, shape, strict=True):
-        source.append(var if grown is extent else build.apply(op, var - left, extent))
-        has_elements += [] if grown is extent else [extent > 0]
+def padded_copy(tensor: Tensor, op: str, group: list[Reach]) -> tuple[Block, Callable[[Index], Expr]]:
+    """The statements that make the copy, and its element for a subscript that may lie outside the tensor."""
+    axes, source, has_elements = [], [], []
+    for axis, extent in enumerate(tensor.shape):
+        left, right = (reduce(build.maximum, [r.margins[axis][side] for r in group], build.const(0)) for side in (0, 1))
+        axes.append(Axis(at := Var("at", RANGES[INT]), -left, length := left + extent + right))
+        source.append(at if length is extent else build.apply(op, at, extent))
+        has_elements += [] if length is extent else [extent > 0]
     value = build.select(build.all_of(has_elements), tensor[tuple(source)], 0)
-    return nest(index, shape, Store(padded, index, value)), padded, lefts
+    copy, load = precomputed(value, axes, f"{tensor.name}_padded", tensor)
+    return copy, lambda index: replacing({axis.position: i for axis, i in zip(axes, index, strict=True)})(load)

@@ -61,8 +61,8 @@ def recomputed(block: Block, tensor: Tensor) -> Block:
     if not late or late[0] <= writers[-1] or not uses.holds(reads(definition) - {tensor}, writers[0], late[0]):
         return block
 
-    twin = {tensor: replace(tensor)}
-    changed = {position: rename([block[position]], twin) for position in late}
-    changed[late[0]] = with_fresh_locals(rename(definition, twin)) + changed[late[0]]
+    again = {tensor: replace(tensor)}
+    changed = {position: rename([block[position]], again) for position in late}
+    changed[late[0]] = with_fresh_locals(rename(definition, again)) + changed[late[0]]
     block = tuple(result for position, statement in enumerate(block) for result in changed.get(position, (statement,)))
-    return recomputed(block, twin[tensor])
+    return recomputed(block, again[tensor])

@@ -1,86 +1,97 @@
-"""Accumulating in a register for as long as the element doesn't change."""
+"""Keeping an element in a register for as long as its subscripts don't change."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Set
 from dataclasses import replace
+from functools import partial
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses, commute
-from gradpipe.ir.dtypes import identity
-from gradpipe.ir.expr import Expr, Tensor
-from gradpipe.ir.rewrite import Index, locals_in, map_statements, rehoused
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, guarded, has_check, walk, writes
-from gradpipe.passes.fusion.merge import with_shared_conditions
+from gradpipe.ir.analysis.dependence import accesses, commute, dependence
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.analysis.nests import Nest
+from gradpipe.ir.analysis.uses import Uses
+from gradpipe.ir.dtypes import BOOL, identity
+from gradpipe.ir.expr import Expr, Tensor, ordered
+from gradpipe.ir.rewrite import Index, rehoused, relocate
+from gradpipe.ir.statements import (
+    Block,
+    For,
+    If,
+    Loop,
+    Statement,
+    Store,
+    guarded,
+    has_check,
+    has_threads,
+    stores,
+    writes,
+)
+from gradpipe.passes.fusion.conditions import with_shared_conditions
 
 Element = tuple[Tensor, Index]
 # How an element is combined, and whether the loop reaches it; if that isn't known, its total shows it.
 Sum = tuple[str, Expr | None]
+ALWAYS = build.const(True, BOOL)
 
 
-def promoted(block: Block, in_registers: frozenset[Tensor] = frozenset()) -> Block:
+def in_registers(block: Iterable[Statement], elements: Iterable[Element]) -> tuple[Block, dict[Element, Tensor]]:
+    """The block with a new scalar in place of each of these elements. Setting and storing those is the caller's job."""
+    scalars = {(tensor, index): replace(tensor, shape=()) for tensor, index in elements}
+
+    def place(tensor: Tensor, index: Index) -> tuple[Tensor, Index]:
+        return (scalars[tensor, index], ()) if (tensor, index) in scalars else (tensor, index)
+
+    return relocate(block, {tensor: partial(place, tensor) for tensor, _ in scalars}), scalars
+
+
+def start_of(total: Tensor, combine: str) -> Store:
+    return Store(total, (), build.const(identity(combine, total.dtype), total.dtype))
+
+
+def promoted(block: Block, spared: frozenset[Tensor] = frozenset()) -> Block:
     """for k: y[i] += f(k)  ->  t = 0; for k: t += f(k); y[i] += t"""
     result: list[Statement] = []
     for statement in coalesced(block):
-        before: list[Statement] = []
+        if not isinstance(statement, For | Loop):
+            result += rehoused(statement, promoted(statement.children(), spared))
+            continue
+        sums = steady_sums(statement, spared)
+        (loop,), totals = in_registers([statement], sums)
         after: list[Statement] = []
-        held = in_registers
-        if isinstance(statement, For | Loop):
-            totals = {}
-            for (tensor, index), (combine, runs) in candidates(statement, in_registers).items():
-                totals[tensor, index] = total = replace(tensor, shape=())
-                empty = build.const(identity(combine, tensor.dtype), tensor.dtype)
-                before.append(Store(total, (), empty))
-                is_due = ~build.equal(total[()], empty) if runs is None else runs
-                after += guarded(is_due, Store(tensor, index, total[()], combine))
-            held = in_registers.union(totals.values(), (local for local in statement.locals if not local.shape))
-            statement = redirected(statement, totals)
-        result += (*before, *rehoused(statement, promoted(statement.children(), held)), *with_shared_conditions(after))
+        for (tensor, index), (combine, runs) in sums.items():
+            result.append(start := start_of(total := totals[tensor, index], combine))
+            is_due = ~build.equal(total[()], start.value) if runs is None else runs
+            after += guarded(is_due, Store(tensor, index, total[()], combine))
+        held = spared.union(totals.values(), (local for local in statement.locals if not local.shape))
+        result += (*rehoused(loop, promoted(loop.children(), held)), *with_shared_conditions(after))
     return tuple(result)
 
 
-def redirected(loop: Statement, totals: dict[Element, Tensor]) -> Statement:
-    def redirect(statement: Statement) -> Block:
-        if isinstance(statement, Store) and (total := totals.get((statement.tensor, statement.index))):
-            return (replace(statement, tensor=total, index=()),)
-        return (statement,)
-
-    return map_statements([loop], redirect)[0] if totals else loop
-
-
-def candidates(loop: For | Loop, in_registers: frozenset[Tensor]) -> dict[Element, Sum]:
+def steady_sums(loop: For | Loop, spared: frozenset[Tensor]) -> dict[Element, Sum]:
     """The elements that stay put while the loop runs."""
-    summed = loop.writes - loop.reads - in_registers
-    if not summed or build.is_const(loop.stop - loop.start, 1):
-        return {}
-    variables = {inner.var for inner in walk([loop]) if isinstance(inner, For | Loop)}
-    changing = loop.writes.union(locals_in([loop]))
-    uses, is_checked = accesses([loop]), has_check(loop)
+    summed, found = loop.writes - loop.reads - spared, dict[Element, Sum]()
+    is_fixed = changes(loop).spare
 
-    def is_fixed(node: Expr) -> bool:
-        return node.free.isdisjoint(variables) and node.tensors.isdisjoint(changing)
-
-    def visit(statement: Statement, path: tuple[Statement, ...]) -> Iterator[tuple[Element, Sum]]:
+    def visit(statement: Statement, runs: Expr | None) -> None:
+        """`runs` says whether the statement is reached, if that can be known before the loop."""
+        if isinstance(statement, Store) and (combine := commute(dependence(loop).uses[statement.tensor])):
+            is_sure = runs is not None and not has_check(loop)
+            if is_fixed(*statement.index) and (
+                is_sure or not any(i.may_fault or i.reads_array for i in statement.index)
+            ):
+                runs = ALWAYS if not statement.index else runs if is_sure else None
+                _, earlier = found.get(element := (statement.tensor, statement.index), (combine, runs))
+                found[element] = combine, None if runs is None or earlier is None else earlier | runs
+            return
+        ends = statement.expressions()[:2]
+        is_plain = is_fixed(*ends) and (statement is loop or not any(end.may_fault for end in ends))
+        can_tell = isinstance(statement, For | Loop) and is_plain
         for child in statement.children():
-            yield from visit(child, (*path, statement))
-        if not isinstance(statement, Store) or statement.tensor not in summed or not commute(uses[statement.tensor]):
-            return
-        tensor, index, combine = statement.tensor, statement.index, statement.combine or ""
-        if not all(map(is_fixed, index)):
-            return
-        ranges = [outer for outer in path if isinstance(outer, For | Loop)]
-        is_sure = len(ranges) == len(path) and all(is_fixed(r.start) and is_fixed(r.stop) for r in ranges)
-        if is_sure and index and not is_checked and not any(r.start.may_fault or r.stop.may_fault for r in ranges[1:]):
-            runs = build.const(True, "bool")
-            for outer in reversed(ranges):
-                runs = build.select(outer.start < outer.stop, runs, build.const(False, "bool"))
-            yield (tensor, index), (combine, runs)
-        elif not any(part.may_fault or part.reads_array for part in index):
-            yield (tensor, index), (combine, None if index else build.const(True, "bool"))
+            if not summed.isdisjoint(child.writes):
+                visit(child, build.select(runs, ends[0] < ends[1], False) if can_tell and runs is not None else None)
 
-    found: dict[Element, Sum] = {}
-    for element, (combine, runs) in visit(loop, ()):
-        earlier = found[element][1] if element in found else runs
-        found[element] = combine, None if runs is None or earlier is None else earlier | runs
+    if not build.is_const(loop.stop - loop.start, 1):
+        visit(loop, ALWAYS)
     return found
 
 
@@ -101,3 +112,25 @@ def coalesced(block: Block) -> Block:
             changed |= {k: (Store(total, (), s.value, "add" if k > min(group) else None),) for k, s in group.items()}
             changed[max(group)] += (Store(tensor, index, total[()], "add"),)
     return tuple(result for position, statement in enumerate(block) for result in changed.get(position, (statement,)))
+
+
+def with_scalars(statement: Statement, inner: Set[Tensor]) -> Block:
+    """Where each iteration sets and uses only its own element of a tensor, a local holds that element.
+
+    An `inner` tensor, which nothing else uses, is then gone. Another is stored once, in place of several times.
+    """
+    box = Nest.of(statement)
+    if not box.loops or has_threads(statement):
+        return (statement,)
+    uses, writers, elements = Uses(box.body), Counter(store.tensor for store in stores(box.body)), []
+    for tensor in ordered(t for t in statement.writes if t.shape and (t in inner or writers[t] > 1)):
+        first = box.body[min(uses.writers[tensor] + uses.readers[tensor])]
+        if isinstance(first, Store) and not first.combine and tensor not in first.reads:
+            is_steady = tensor in inner or not any(part.tensors or part.may_fault for part in first.index)
+            # A subscript that loads another such element would no longer be recognised.
+            is_steady &= all(part.tensors.isdisjoint(statement.writes) for part in first.index)
+            if is_steady and len({use.index for use in dependence(statement).uses[tensor]}) == 1:
+                elements.append((tensor, first.index))
+    body, scalars = in_registers(box.body, elements)
+    kept = [Store(tensor, index, scalar[()]) for (tensor, index), scalar in scalars.items() if tensor not in inner]
+    return box.with_locals(scalars.values(), (*body, *kept)).block() if scalars else (statement,)

@@ -30,7 +30,7 @@ def forwarded(block: Block, scope: Scope, before_derivatives: bool = False) -> B
 
 
 class Forwarder:
-    """A scalar whose value is lost, because what it was computed from has changed, is still loaded."""
+    """A scalar is still loaded if what it was computed from has changed, or if its choices nest too deeply."""
 
     def __init__(self, scalars: Set[Tensor], before_derivatives: bool) -> None:
         self.scalars, self.before_derivatives = scalars, before_derivatives
@@ -40,7 +40,7 @@ class Forwarder:
         def look_up(part: Expr) -> Expr:
             return self.values.get(part.tensor, part) if isinstance(part, Load) else part
 
-        return bottom_up(look_up, lambda part: not part.tensors.isdisjoint(self.scalars))(node)
+        return bottom_up(look_up, lambda part: not self.scalars.isdisjoint(part.tensors))(node)
 
     def block(self, block: Block) -> Iterator[Statement]:
         for statement in block:
@@ -51,7 +51,7 @@ class Forwarder:
                         value = build.apply(combine, self.current(tensor[()]), value)
                         if self.before_derivatives and combine != "add" and tensor.dtype in FLOATS:
                             value = build.apply("stop_gradient", value)  # such a store carries no derivative
-                    self.values[tensor] = value
+                    self.values[tensor] = value if value.branching <= build.MOST_BRANCHING else tensor[()]
                 case If(condition, body) if statement.writes & self.scalars:
                     yield from self.branch(self.current(condition), body)
                 case _:

@@ -1,18 +1,17 @@
-"""A dear value that two nests of a block both need waits in the tensor that the second will compute from it."""
+"""Store or recompute, within a block of rows: a costly value that two nests need waits in a result of the second."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradpipe.ir.analysis.evaluation import certain, cost
+from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, cost
+from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest, wrap
-from gradpipe.ir.expr import Apply, Expr, Var, ordered
+from gradpipe.ir.expr import Apply, ordered, union
 from gradpipe.ir.rewrite import map_expressions, replacing
-from gradpipe.ir.statements import For, Store, reads, stores, writes
-
-WORTH_PARKING = 14
+from gradpipe.ir.statements import For, Store, expressions_in, reads, stores, writes
 
 
-def park_values(nests: Sequence[For]) -> tuple[For, ...]:
+def share_values(nests: Sequence[For]) -> tuple[For, ...]:
     """for c: s += exp(x[c]); for c: d[c] = exp(x[c]) / s  ->  for c: d[c] = exp(x[c]); s += d[c]; for c: d[c] /= s
 
     It takes no memory, and the tensor's cache lines arrive while the first nest computes.
@@ -20,29 +19,24 @@ def park_values(nests: Sequence[For]) -> tuple[For, ...]:
     result = list(nests)
     for late in range(len(result)):
         for early in reversed(range(late)):
-            if pair := parked(result[early : late + 1]):
+            if pair := sharing(result[early : late + 1]):
                 result[early], result[late] = pair
                 break
     return tuple(result)
 
 
-def parked(run: Sequence[For]) -> tuple[For, For] | None:
+def sharing(run: Sequence[For]) -> tuple[For, For] | None:
     """The first and the last of these nests, sharing a value."""
     first, last = Nest.of(run[0]), Nest.of(run[-1])
-    if len(first.loops) != len(last.loops) or not all(isinstance(s, Store) for s in first.body + last.body):
+    if (same := first.matching(last)) is None or not all(isinstance(s, Store) for s in first.body + last.body):
         return None
     if any(part.tensors for store in stores(last.body) for part in store.index):
         return None  # a scatter's subscripts may be computed ahead of it too, to find the rows that it reaches
-    same: dict[Var, Expr] = dict(zip(last.vars, first.vars, strict=True))
     as_first = replacing(same)
-    for ours, theirs in zip(first.loops, last.loops, strict=True):
-        if (ours.start, ours.stop) != (as_first(theirs.start), as_first(theirs.stop)):
-            return None
-    computed = certain(*(part for statement in first.body for part in statement.expressions()))
-    changing = writes(run).union(first.loops[-1].locals, last.loops[-1].locals)
+    computed = certain(*expressions_in(first.body))
+    changing = union(changes(loop).tensors for loop in run)
     busy = reads(run[:-1]) | writes(run[:-1])
-    for store in last.body:
-        assert isinstance(store, Store)
+    for store in stores(last.body):
         is_each = len(store.index) == len(last.vars) and set(store.index) == set(last.vars)
         is_free = store.tensor not in busy | store.reads and not store.combine
         if not (is_each and is_free and store is next(s for s in last.body if store.tensor in s.reads | s.writes)):
@@ -53,13 +47,12 @@ def parked(run: Sequence[For]) -> tuple[For, For] | None:
             if isinstance(node, Apply) and node.op not in ("mul", "chain") and node.dtype == store.tensor.dtype
             if node.free.issuperset(last.vars) and node.tensors.isdisjoint(changing) and as_first(node) in computed
         ]
-        if shared and cost(value := max(shared, key=cost)) >= WORTH_PARKING:
+        if shared and cost(value := max(shared, key=cost)) >= WORTH_STORING:
             held = replace(store.tensor, shape=())
             storing = Store(store.tensor, tuple(map(as_first, store.index)), as_first(value))
             body = Store(held, (), store.tensor[store.index]), *map_expressions(last.body, replacing({value: held[()]}))
-            innermost = replace(last.loops[-1], locals=(*last.loops[-1].locals, held))
             (producer,) = wrap(first.loops, (*first.body, storing))
-            (consumer,) = wrap([*last.loops[:-1], innermost], body)
+            (consumer,) = last.with_locals([held], body).block()
             assert isinstance(producer, For) and isinstance(consumer, For)
             return producer, consumer
     return None

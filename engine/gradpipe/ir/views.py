@@ -1,0 +1,29 @@
+"""Views: an access may see its tensor reshaped, with neighbouring axes as one.
+
+In an index, `JOINED` stands for an axis that is merged into the next. So for `x: [N, 3]`, `x[JOINED, u]` is element `u`
+of `x.reshape(3 * N)`. Tensors are row-major, and so a target finds the address by taking `JOINED` as 0.
+"""
+
+from gradpipe.ir import build
+from gradpipe.ir.dtypes import INT
+from gradpipe.ir.expr import Expr
+
+JOINED = Expr(INT, bounds=(0, 0))
+
+
+def joined_axes(index: tuple[Expr, ...]) -> frozenset[int]:
+    """The axes that an access doesn't subscript one by one."""
+    return frozenset(axis + k for axis, part in enumerate(index) if part is JOINED for k in (0, 1))
+
+
+def viewed(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> list[tuple[Expr, Expr]]:
+    """Each subscript of the view, with the extent that it stays below."""
+    axes: list[tuple[Expr, Expr]] = []
+    for axis, (part, extent) in enumerate(zip(index, shape, strict=True)):
+        is_merged = axis > 0 and index[axis - 1] is JOINED
+        axes.append((part, build.maximum(axes.pop()[1], 0) * extent if is_merged else extent))
+    return axes
+
+
+def is_inside(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
+    return build.all_of(build.within(part, 0, extent) for part, extent in viewed(index, shape))
