@@ -10,7 +10,7 @@ from gradpipe.runtime.compiler import with_deep_stack
 
 
 def compiled(case, without=(), **settings):
-    return compiled_without(case.pipeline, without, **settings)
+    return (case.compile or compiled_without)(case.pipeline, without, **settings)
 
 
 def tolerance(case):
@@ -100,13 +100,17 @@ def gradient_is_the_transpose_of_jvp(case):
     assert_same_sum(case, products(weights, forward.tangents), products(tangents, backward.gradients))
 
 
-def hvp_is_symmetric_and_agrees_with_differences(case):
+def hvp_is_symmetric(case):
     program = compiled(case)
     (u, _, cotangents), v = seeds(case, program), directions(case.inputs, case.seed + 2)
     along_u, along_v = (program.hvp(case.inputs, way, cotangents) for way in (u, v))
     assert_close(case, along_u.gradients, program.gradient(case.inputs, cotangents).gradients)
     assert_same_sum(case, products(v, along_u.products), products(u, along_v.products))
-    slope = products(v, along_u.products).sum()
+    return u, v, cotangents, products(v, along_u.products).sum()
+
+
+def hvp_is_symmetric_and_agrees_with_differences(case):
+    program, (u, v, cotangents, slope) = compiled(case), hvp_is_symmetric(case)
     assert_slope(case, lambda inputs: products(v, program.gradient(inputs, cotangents).gradients).sum(), u, slope)
 
 
@@ -147,10 +151,10 @@ def batch_equals_its_items(case):
     assert_close(case, whole.gradients, {name: g if name in names else g.sum(0) for name, g in gradients.items()})
 
 
-def gradient_is_unchanged(case, **options):
-    program = compiled(case)
+def gradient_is_unchanged(case, usual=(), **options):
+    program = compiled(case, usual)
     _, _, cotangents = seeds(case, program)
-    usual, other = (each.gradient(case.inputs, cotangents) for each in (program, compiled(case, **options)))
-    assert_close(case, other.outputs, usual.outputs)
-    assert_close(case, other.gradients, usual.gradients)
-    assert other.warnings == usual.warnings
+    first, other = (each.gradient(case.inputs, cotangents) for each in (program, compiled(case, **options)))
+    assert_close(case, other.outputs, first.outputs)
+    assert_close(case, other.gradients, first.gradients)
+    assert other.warnings == first.warnings

@@ -51,6 +51,7 @@ class Case:
     inputs: dict = field(repr=False)
     sizes: dict
     seed: int
+    compile: object = field(default=None, repr=False)  # in place of `programs.compiled_without`
 
 
 @dataclass(frozen=True)
@@ -353,7 +354,9 @@ class Author:
 
     def stage(self, scope):
         """One stage, or a list of a few that belong together."""
-        kinds = [self.indexed_map] * 4 + [self.whole_map] * 2 + [self.scan, self.scatter, self.integer_map]
+        kinds = (
+            [self.indexed_map] * 4 + [self.whole_map] * 2 + [self.scan, self.scatter, self.integer_map, self.stacking]
+        )
         kinds = (kinds if self.chance(0.3) or not self.is_plain else [self.whole_map]) + [self.stencil]
         kinds += [self.loop] * (2 - scope.loops - self.is_plain)
         kinds += [self.block_call, self.contraction, self.contraction] * (not scope.is_closed)
@@ -401,6 +404,16 @@ class Author:
         shifts = [[i + self.pick(["", "", " + 1", " - 1", " + 2"]) for i in index] for _ in range(self.pick([2, 3, 5]))]
         text = self.pick([" + ", " - ", " * 0.3 + "]).join(self.shifted(source, subscripts) for subscripts in shifts)
         return self.define(scope, shape, index=index, expr=self.pick(["0.3 * ({})", "sin({})"]).format(text))
+
+    def stacking(self, scope):
+        """A short new axis, on which a chain of choices puts a different formula at each position."""
+        shape, height = self.shape(scope, 1), self.pick([2, 2, 3, 4, 13])
+        index, inner = self.indexed(self.over(scope, str(height)), shape)
+        k, axis = self.name("i"), self.random.randint(0, len(shape))
+        *terms, last = (self.real(inner, self.pick([0, 0, 1])) for _ in range(height))
+        chain = "".join(f"{term} if {k} == {position} else " for position, term in enumerate(terms)) + last
+        index, shape = [*index[:axis], k, *index[axis:]], (*shape[:axis], str(height), *shape[axis:])
+        return self.define(scope, shape, index=index, expr=f"{self.real(inner, 0)} * ({chain})")
 
     def contraction(self, scope):
         """A matrix product, a convolution, or a reduction along some axes."""

@@ -1,0 +1,1 @@
+"""Draws programs and checks every step of their compiles. `make fuzz` runs it."""

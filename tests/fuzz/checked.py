@@ -1,0 +1,109 @@
+"""A compiler that verifies and interprets the program after every pass, and so can say which one went wrong."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gradpipe import Error
+from gradpipe.cuda.geometry import SIMULATED
+from gradpipe.cuda.meaning import DeviceScopes, Host
+from gradpipe.cuda.simulator import Simulator
+from gradpipe.ir.interpreter import Machine
+from gradpipe.ir.verifier import verify
+from gradpipe.runtime.compiler import Compiler, with_deep_stack
+from gradpipe.runtime.device import CudaTarget
+
+
+class PassError(AssertionError):
+    def __init__(self, culprit, complaint):
+        super().__init__(f"{culprit}: {complaint}")
+        self.culprit = culprit
+
+
+def outcome(run):
+    """The outputs and the warnings, or the error that the program raised."""
+    try:
+        return run()
+    except Error as error:
+        if error.code == "internal":
+            raise
+        return error
+
+
+def interpreted(program, arguments, machine=None):
+    arrays = (machine or Machine()).results(program, arguments[: len(program.parameters)])
+    flags = arrays[len(program.outputs) :]
+    return arrays[: len(program.outputs)], [n.text for n, flag in zip(program.notices, flags, strict=True) if flag]
+
+
+def assert_same(actual, expected, tolerance):
+    if isinstance(actual, Error) or isinstance(expected, Error):
+        assert getattr(actual, "code", None) == getattr(expected, "code", None), f"{actual!r}, not {expected!r}"
+        return
+    for got, wanted in zip(actual[0], expected[0], strict=True):
+        scale = 1 + np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if wanted.dtype.kind == "f" else 0
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, strict=True)
+    assert actual[1] == expected[1], f"the warnings are {actual[1]}, not {expected[1]}"
+
+
+class CheckedCompiler(Compiler):
+    """Variants that `is_checked` go through every pass. The others, which only give reference values, are interpreted.
+
+    With a `machine`, the passes plan for that one and, if `is_native`, the code runs on this processor too.
+    Without one, they map to CUDA.
+    """
+
+    def __init__(self, pipeline, settings, without, is_checked, machine, is_native, tolerance):
+        super().__init__(pipeline, "cpu", settings, frozenset(without))
+        self.is_checked, self.tolerance, self.steps, self.acted = is_checked, tolerance, [], set()
+        self.scheduler = self.target if machine else CudaTarget(Simulator())
+        self.setting = replace(self.setting, machine=machine or self.scheduler.machine)
+        self.is_native, self.checked = is_native and machine is not None, {}
+
+    def runner(self, variant, arguments=()):
+        if variant.watch:
+            return super().runner(variant)
+        if variant not in self.checked:
+            self.checked[variant] = with_deep_stack(partial(self.checked_runner, variant))
+        return self.checked[variant]
+
+    def checked_runner(self, variant):
+        if not self.is_checked(variant):
+            return partial(interpreted, self.derived(variant, replace(self.setting, without=frozenset())))
+        steps = []
+        program = self.derived(variant, setting := replace(self.setting, observer=lambda *step: steps.append(step)))
+        program = self.scheduler.schedule(program, setting)
+        run = partial(interpreted if self.scheduler is self.target else interpreted_on_device, program)
+        if self.is_native:
+            run = self.target.load(self.target.build(program, careful=True), self.settings)
+        self.acted |= {name for name, _, _ in steps}
+        return partial(self.check_once, steps, run)
+
+    def check_once(self, steps, run, arguments):
+        last = expected = None
+        for name, before, after in steps:
+            is_mapped = name == "map_to_threads"
+            if before != last:
+                expected = blaming("the front end or autodiff", self.meaning, before, arguments, False)
+            last, actual = after, blaming(name, self.meaning, after, arguments, is_mapped)
+            blaming(name, assert_same, actual, expected, self.tolerance)
+        if steps and self.is_native:
+            blaming("code generation", assert_same, outcome(lambda: run(arguments)), expected, self.tolerance)
+        steps.clear()
+        return run(arguments)
+
+    def meaning(self, program, arguments, is_mapped):
+        verify(program, DeviceScopes if is_mapped else None)
+        return outcome(partial(interpreted_on_device if is_mapped else interpreted, program, arguments))
+
+
+def interpreted_on_device(program, arguments):
+    return interpreted(program, arguments, Host(SIMULATED))
+
+
+def blaming(culprit, check, *arguments):
+    try:
+        return check(*arguments)
+    except Exception as error:
+        raise PassError(culprit, str(error).strip()[:1500]) from error
