@@ -16,12 +16,12 @@ from gradpipe.language import tree
 from gradpipe.language.applications import Application
 from gradpipe.language.arrays import Array, Axis, shared_index
 from gradpipe.language.builtins import BUILTINS
-from gradpipe.language.builtins.along import reduced
 from gradpipe.language.builtins.arguments import Argument, Results, to_array, to_constant
 from gradpipe.language.builtins.products import matmul
 from gradpipe.language.context import Binding, Context
 from gradpipe.language.deferred import Domain, Range, without_surrogates
 from gradpipe.language.operations import Use
+from gradpipe.language.reductions import reduction_of
 from gradpipe.language.scopes import counted
 from gradpipe.language.shapes import demand_not_huge, demand_not_negative
 from gradpipe.language.subscripts import Subscript, Window, subscripted, window
@@ -223,7 +223,7 @@ class Evaluator:
         domain = self.domain(node.clauses, held)
         position = self.array(tree.Name(node.place, node.clauses[0].variable)).expr
         term = held.hold(self.array(node.term))
-        return held.release(use, reduced(use, domain, term.value, position))
+        return held.release(use, reduction_of(use, domain, term.value, position))
 
     def domain(self, clauses: Sequence[tree.Clause], held: "Held | None" = None) -> Domain:
         """Binds the clauses' variables."""

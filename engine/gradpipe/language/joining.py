@@ -9,7 +9,7 @@ from gradpipe.language.applications import Application
 from gradpipe.language.arrays import UNIT, Array, Axis, formal_index, shared_index
 from gradpipe.language.deferred import Piece, Storage, domain_of
 from gradpipe.language.scopes import counted
-from gradpipe.language.values import parts_as, shared_type, typed_parts
+from gradpipe.language.values import Value, parts_as, shared_type, typed_parts
 
 # So many parts are chosen between for each element, which lets them fuse with their readers. More are stored.
 MOST_CHOSEN = 8
@@ -71,3 +71,13 @@ def concatenated(use: Application, arrays: Sequence[Array], axis: int) -> Array:
     dtype = shared_type(*(array.value for array in arrays))
     is_short = len(arrays) <= MOST_CHOSEN
     return Array(tuple(axes), typed_parts(dtype, lambda t: chosen(t, 0, len(arrays) - 1) if is_short else stored(t)))
+
+
+def in_parts(use: Application, array: Array) -> Array:
+    """Stored with its real and imaginary parts along a new first axis."""
+    index, dtype = formal_index(array.rank), array.value.parts[0].dtype
+    parts, domain = parts_as(array.at(index), dtype, 2), domain_of(index, array.shape)
+    pieces = tuple(Piece(domain, (build.const(k), *index), part) for k, part in enumerate(parts))
+    shape = (build.const(2), *array.shape)
+    (result,) = use.once(("parts", array), lambda: [Storage("parts", shape, pieces).result])
+    return Array.generate((Axis(shape[0]), *array.axes), lambda index: Value.of(result.at(index)))

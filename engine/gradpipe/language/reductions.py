@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Expr
+from gradpipe.ir.dtypes import FLOATS, INT
+from gradpipe.ir.expr import Const, Expr
+from gradpipe.ir.rewrite import replacing
 from gradpipe.language.deferred import (
     Domain,
     Range,
     Reduction,
     expressions,
+    is_pending,
     may_fault,
     tensors_read,
     variables,
@@ -20,6 +22,7 @@ from gradpipe.language.operations import Use
 from gradpipe.language.values import Scalar, Value, arithmetic_type, float_type, parts_as, promoted, typed_parts
 
 REDUCTIONS = ("sum", "prod", "mean", "min", "max", "logsumexp", "any", "all", "argmin", "argmax")
+MOST_SIZES = 64
 
 
 def may_carry_derivative(term: Expr) -> bool:
@@ -44,6 +47,10 @@ def carried_product(domain: Domain, parts: Sequence[Expr]) -> Sequence[Expr]:
 
 
 def product(domain: Domain, parts: Sequence[Expr]) -> Sequence[Expr]:
+    match domain, parts:
+        case (Range(var, Const(start), Const(stop)),), [factor] if factor.dtype == INT and stop - start <= MOST_SIZES:
+            if not (factor.reads_array or is_pending(factor)):  # written out, a product of sizes is a size
+                return [build.product(replacing({var: build.const(k)})(factor) for k in range(int(start), int(stop)))]
     if len(parts) > 1:
         return carried_product(domain, parts)
     fast = Reduction("combine", "mul", domain, (without_surrogates(parts[0]),)).value
@@ -73,7 +80,7 @@ def summed(domain: Domain, term: Scalar) -> Scalar:
     return typed_parts(arithmetic_type(term), lambda dtype: [total(domain, part) for part in parts_as(term, dtype)])
 
 
-def reduce(use: Use, domain: Domain, term: Scalar, position: Expr) -> Scalar:
+def reduction_of(use: Use, domain: Domain, term: Scalar, position: Expr) -> Scalar:
     """The reduction that `use` names. `position` is what argmin and argmax give for a point."""
     compute: Callable[[Expr], Expr]
     match use.name:

@@ -1,16 +1,15 @@
 """Reductions, and the other functions that run along axes."""
 
 from collections.abc import Sequence
+from functools import reduce
 from math import inf
 from typing import Annotated
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Const, Expr, Tensor
-from gradpipe.ir.rewrite import replacing
+from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.language.applications import Application
 from gradpipe.language.arrays import UNIT, Array, flat_position, formal_index
 from gradpipe.language.builtins.arguments import (
-    MOST_ITEMS,
     ZERO,
     Argument,
     Axes,
@@ -24,26 +23,17 @@ from gradpipe.language.builtins.arguments import (
     or_none,
     to_number,
 )
+from gradpipe.language.builtins.linear import svd
 from gradpipe.language.builtins.shaping import diagonal, flattened
 from gradpipe.language.builtins.table import builtin
-from gradpipe.language.deferred import Domain, Range, domain_of
-from gradpipe.language.joining import concatenated
-from gradpipe.language.reductions import reduce
+from gradpipe.language.deferred import domain_of
+from gradpipe.language.joining import concatenated, with_new_axis
+from gradpipe.language.reductions import reduction_of
 from gradpipe.language.sites import Site
 from gradpipe.language.values import Scalar, Value, forms_of, of_exprs, of_parts
 
 ONCE = ("sum", "mean", "any", "all", "argmin", "argmax")  # the others evaluate their terms several times
 MOST_DIFFERENCES = 64
-
-
-def reduced(use: Application, domain: Domain, term: Scalar, position: Expr) -> Scalar:
-    """As `reduce`, except that a product of sizes is a size."""
-    match domain, term:
-        case (Range(var, Const(start), Const(stop)),), Value((factor,)) if use.name == "prod":
-            if stop - start <= MOST_ITEMS and use.context.unit.is_size(factor):
-                points = (replacing({var: build.const(k)}) for k in range(int(start), int(stop)))
-                return Value.of(build.product(at(term.to("int64")) for at in points))
-    return reduce(use, domain, term, position)
 
 
 @builtin("sum", "prod", "min", "max", "any", "all", "argmin", "argmax")
@@ -57,7 +47,7 @@ def reduction(use: Application, a: Operand, axis: Axes = None, *, keepdims: Flag
     def element(index: list[Expr]) -> Scalar:
         kept = iter([i for k, i in enumerate(index) if not (keepdims and k in gone)])
         term = source.at([formals[k] if k in gone else next(kept) for k in range(a.rank)])
-        return reduced(use, domain_of(inner, extents), term, flat_position(inner, extents))
+        return reduction_of(use, domain_of(inner, extents), term, flat_position(inner, extents))
 
     axes = [UNIT if k in gone else each for k, each in enumerate(a.axes) if keepdims or k not in gone]
     return Array.generate(axes, element)
@@ -110,8 +100,12 @@ def norm(
         return use("sqrt", along(use, "sum", squared_magnitude(use, x), axes, keepdims))
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(use, use("abs", x), ord, axes, keepdims)
-    if len(axes) != 2 or ord not in (1, -1, inf, -inf):
+    if len(axes) != 2 or ord not in (1, -1, inf, -inf, 2, -2, "nuc"):
         raise use.place.error(f"There is no norm of order {ord!r} over {len(axes)} of the axes; see `axis`")
+    if ord in (2, -2, "nuc"):
+        _, values, _ = svd(use, x.permuted([k for k in range(x.rank) if k not in axes] + axes))
+        result = along(use, "sum" if ord == "nuc" else "max" if ord == 2 else "min", values, [-1])
+        return reduce(with_new_axis, sorted(axes), result) if keepdims else result
     summed = axes[0 if ord in (1, -1) else 1]
     sums = along(use, "sum", use("abs", x), [summed], keepdims=True)
     return along(use, "max" if ord in (1, inf) else "min", sums, axes, keepdims)

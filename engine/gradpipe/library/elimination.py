@@ -1,0 +1,150 @@
+"""Gaussian elimination, and what it gives: solutions and determinants.
+
+The factors of `LU` carry no derivative. The calls that use them take the matrix too, and have their rules in that.
+"""
+
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from gradpipe.ir import build
+from gradpipe.ir.calls import Arrays, Callee, Type, register
+from gradpipe.ir.dtypes import INT
+from gradpipe.ir.expr import Expr, Tensor
+from gradpipe.ir.statements import Block, Call
+from gradpipe.library import small
+from gradpipe.library.host import items, routine, with_fitting_threads
+from gradpipe.library.products import product
+from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
+from gradpipe.library.small import Matrix
+from gradpipe.library.triangular import reciprocals, substituted
+
+# A pivot counts as zero if it is within so many roundings of the terms that cancelled in it.
+NOISE = 2
+
+
+def noise(dtype: Any) -> float:
+    return NOISE * float(np.finfo(dtype).eps)
+
+
+@with_fitting_threads
+def compute_lu(arguments: Arrays, results: Arrays) -> None:
+    (a,), (factors, pivots) = arguments, results
+    factorise = routine("lapack", "getrf", a)
+    for matrix, own, rows in items(a, factors, pivots):
+        own.T[...], rows[...], _ = factorise(matrix)
+    cancelled = np.abs(np.tril(factors * factors.mT, -1)).sum(axis=-1)
+    diagonal = np.einsum("...kk->...k", factors)
+    diagonal[np.abs(diagonal) < noise(a.dtype) * cancelled] = 0
+
+
+def swapped(values: Sequence[Expr], k: int, other: Expr) -> list[Expr]:
+    """With the values at `k` and at `other`, which is no less, exchanged."""
+    result = list(values)
+    for i in range(k + 1, len(values)):
+        result[k] = build.select(build.equal(other, i), values[i], result[k])
+        result[i] = build.select(build.equal(other, i), values[k], values[i])
+    return result
+
+
+def small_lu(a: Matrix) -> tuple[Matrix, list[Expr]]:
+    columns, pivots = small.transposed(a), []
+    for k in range(len(a)):
+        row, largest = build.const(k), build.apply("abs", columns[k][k])
+        for i in range(k + 1, len(a)):
+            size = build.apply("abs", columns[k][i])
+            row, largest = build.select(size > largest, i, row), build.maximum(size, largest)
+        pivots.append(row)
+        columns = [swapped(column, k, row) for column in columns]
+        own = columns[k]
+        scale = build.select(build.equal(own[k], 0), 0, 1 / own[k])
+        for i in range(k + 1, len(a)):
+            own[i] *= scale
+            for column in columns[k + 1 :]:
+                column[i] -= own[i] * column[k]
+        if k:
+            terms = [build.apply("abs", columns[j][k] * own[j]) for j in range(k)]
+            own[k] = build.select(largest < noise(largest.dtype) * sum(terms[1:], terms[0]), 0, own[k])
+    return columns, pivots
+
+
+def expand_lu(call: Call, typical: Callable[[Expr], float]) -> Block | None:
+    is_small = small.is_small(call.arguments[0].shape[-1])
+    return small.for_each_item(call.arguments, call.results, small_lu) if is_small else None
+
+
+# The factors by columns, and the row that each step swapped with its own: both as LAPACK has them.
+LU = register(Callee("lu", lambda a: [(a.dtype, a.shape), (INT, a.shape[:-1])], compute_lu, expansion=expand_lu))
+
+
+def solver(transposed: bool) -> Callee:
+    """x from (a, factors, pivots, b), where a or its transpose times x is b. It is NaN if a is singular."""
+
+    @with_fitting_threads
+    def compute(arguments: Arrays, results: Arrays) -> None:
+        solve = routine("lapack", "getrs", results[0])
+        for factors, pivots, b, x in items(*arguments[1:], *results):
+            x[...], _ = solve(factors.T, pivots, b, trans=transposed)
+        results[0][~arguments[1].diagonal(0, -2, -1).all(axis=-1)] = nan
+
+    @tangent_rule
+    def tangent(script: Script, arguments: Views, results: Views, tangents: MaybeViews) -> Views:
+        (x,), (da, _, _, db) = results, tangents
+        change = total(db, da and -product(script, da.T if transposed else da, x))
+        return [script.call(SOLVE[transposed], *arguments[:3], change)]
+
+    @transpose_rule
+    def transpose(script: Script, arguments: Views, cotangent: View, linear: int) -> View:
+        return script.call(SOLVE[not transposed], *arguments[:3], cotangent)
+
+    def column(columns: Matrix, pivots: Sequence[Expr], b: Sequence[Expr]) -> Sequence[Expr]:
+        if transposed:
+            b = substituted(columns, substituted(columns, b, True, reciprocals(columns)), False, None)
+        for k, row in sorted(enumerate(pivots), key=lambda step: step[0], reverse=transposed):
+            b = swapped(b, k, row)
+        rows = small.transposed(columns)
+        return b if transposed else substituted(rows, substituted(rows, b, True, None), False, reciprocals(rows))
+
+    def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
+        a, *factors, b = call.arguments
+        return small.for_each_column(factors, b, call.results[0], column) if small.is_small(a.shape[-1]) else None
+
+    return register(
+        Callee("solve" + "_transposed" * transposed, like_argument(3), compute, tangent, transpose, expansion)
+    )
+
+
+SOLVE = {transposed: solver(transposed) for transposed in (False, True)}
+
+
+def one_for_each(a: Tensor, *factors: Tensor) -> list[Type]:
+    return [(a.dtype, a.shape[:-2])]
+
+
+def weighted_sum(script: Script, weights: View, tangent: View) -> View:
+    return script.summed(tangent.times(lambda batch, i, j: weights.at((*batch, i, j))), 2)
+
+
+def compute_logdet(arguments: Arrays, results: Arrays) -> None:
+    results[0][...] = np.log(np.abs(arguments[1].diagonal(0, -2, -1))).sum(axis=-1)
+
+
+@tangent_rule
+def logdet_tangent(script: Script, arguments: Views, results: Views, tangents: MaybeViews) -> Views:
+    a = arguments[0]
+    identity = a.like(lambda index: build.cast(build.equal(*index[-2:]), a.dtype))
+    return [weighted_sum(script, script.call(SOLVE[False], *arguments, identity).T, total(tangents[0]))]
+
+
+def expand_logdet(call: Call, typical: Callable[[Expr], float]) -> Block | None:
+    def formula(factors: Matrix) -> list[Expr]:
+        terms = [build.apply("log", build.apply("abs", row[k])) for k, row in enumerate(factors)]
+        return [sum(terms[1:], terms[0])]
+
+    factors = call.arguments[1]
+    return small.for_each_item([factors], call.results, formula) if small.is_small(factors.shape[-1]) else None
+
+
+LOGDET = register(Callee("logdet", one_for_each, compute_logdet, logdet_tangent, expansion=expand_logdet))
