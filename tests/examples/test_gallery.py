@@ -20,6 +20,8 @@ def figures(pattern, printed):
 CLAIMS = {
     "deblur": lambda out: figures("recovered: PSNR # dB", out)[0] > figures("blurred: PSNR # dB", out)[0] + 2,
     "digits": lambda out: figures("digits: #%", out)[0] > 97,
+    "gaussian_process": lambda out: 0.15 < figures("noise #", out)[0] < 0.25 and figures("holds #%", out)[0] > 90,
+    "phase_retrieval": lambda out: figures("error #", out)[0] < 1e-3,
     "polynomial_table": lambda out: re.search(r"_grad_loss_cubic_wrt_a +float32 +\[ +0\. +99\. +396\. +891\.\]", out),
     "sparse_triple": lambda out: max(figures("by #", out)) < 1e-12,
     "taylor_series": lambda out: max(figures("error #", out)) < 1e-11 and len(set(figures("# terms", out))) == 3,

@@ -5,7 +5,7 @@ from cuda.devices import compiled
 from language.harness import declare, pipeline
 from language.numpy_meaning import meaning
 
-STEP = 1e-4
+STEP = 1e-5
 ROUTES = ("gradient", "jvp", "hvp", "batch")
 
 
