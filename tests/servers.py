@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -35,13 +36,21 @@ def wait_until(condition, seconds=180):
     return value
 
 
+def running_first(folder, code):
+    """An environment in which every Python process starts with `code`."""
+    (folder / "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
 class Server:
     """Keeps its store, cache and log in `folder`. Each keyword is a setting: `workers` is GRADPIPE_WORKERS.
 
     `client` sends the first of `api_keys`. After `stop`, `start` runs it again on the same port and store.
+    `launcher` is a command that prepares the process, and then becomes the server.
     """
 
-    def __init__(self, folder, env=None, **settings):
+    def __init__(self, folder, env=None, launcher=(), **settings):
+        self.launcher = launcher
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         defaults = {"store": self.folder / "store", "cache_dir": self.folder / "cache", "workers": 1}
@@ -64,7 +73,7 @@ class Server:
         env = {name: value for name, value in os.environ.items() if not name.startswith("GRADPIPE_")}
         env |= {f"GRADPIPE_{name.upper()}": str(value) for name, value in self.settings.items()} | self.env
         with (self.folder / "server.log").open("ab") as log:
-            self.process = subprocess.Popen([GRADPIPE, "serve"], env=env, stdout=log, stderr=log)
+            self.process = subprocess.Popen([*self.launcher, GRADPIPE, "serve"], env=env, stdout=log, stderr=log)
         try:
             wait_until(self._is_ready)
         except BaseException as error:
@@ -82,8 +91,17 @@ class Server:
     def log(self):
         return (self.folder / "server.log").read_text()
 
-    def workers(self):
-        return psutil.Process(self.process.pid).children()
+    def workers(self, role="calls"):
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                found += [child] * (role in child.cmdline())
+        return found
+
+    def command(self, *words):
+        """Runs a `gradpipe` command on its store."""
+        env = os.environ | self.env | {"GRADPIPE_STORE": str(self.settings["store"])}
+        return subprocess.run([GRADPIPE, *map(str, words)], env=env, capture_output=True, text=True)
 
     def compile(self, pipeline):
         """The pipeline's id."""

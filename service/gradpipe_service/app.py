@@ -18,7 +18,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     if service.settings.umbridge_at_root:
         app.include_router(umbridge.at_root)
-    app.add_middleware(Gate, settings=service.settings)
+    app.add_middleware(Gate, settings=service.settings, keys=service.keys)
     problems.install(app)
     return app
 

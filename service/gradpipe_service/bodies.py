@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from gradpipe.errors import Error
 from gradpipe_service.nesting import DepthGauge
+from gradpipe_service.patience import Patience
 from gradpipe_service.payloads import INLINE_BYTES, Payload, Spool
 from gradpipe_service.settings import Settings
 
@@ -37,10 +38,11 @@ class Bodies:
         announced = int(request.headers.get("content-length", 0))
         self._admit(kind, size=announced, more=announced)
         spool, gauge = Spool(), DepthGauge()
+        patience = Patience(self.settings.max_stall_seconds, self.settings.min_bytes_per_second)
         try:
             with spool:
                 while True:
-                    chunk, is_last = await self._next_chunk(request)
+                    chunk, is_last = await self._next_chunk(request, patience)
                     self._admit(kind, size=spool.size + len(chunk), more=len(chunk))
                     if kind != "binary":
                         self._check_depth(gauge, chunk)
@@ -60,15 +62,16 @@ class Bodies:
             return Response(body, headers=headers, media_type=media_type)
         return LargeResponse(self, memoryview(body), media_type, headers)
 
-    async def _next_chunk(self, request: Request) -> tuple[bytes, bool]:
+    async def _next_chunk(self, request: Request, patience: Patience) -> tuple[bytes, bool]:
         try:
-            async with asyncio.timeout(self.settings.max_stall_seconds):
+            async with asyncio.timeout_at(patience.deadline):
                 message = await request.receive()
         except TimeoutError:
-            limit = self.settings.cite("max_stall_seconds")
-            raise Error("timeout", f"The body stopped arriving ({limit}). Send it without pauses.") from None
+            limits = ", and ".join(map(self.settings.cite, ("max_stall_seconds", "min_bytes_per_second")))
+            raise Error("timeout", f"The body stopped arriving, or came too slowly ({limits}).") from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
+        patience.credit(len(message["body"]))
         return message["body"], not message.get("more_body")
 
     def _admit(self, kind: Kind, size: int, more: int) -> None:
@@ -101,10 +104,7 @@ class LargeResponse(Response):
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             for start in range(0, size, SEND_BYTES):
                 end = start + SEND_BYTES
-                async with asyncio.timeout(self._bodies.settings.max_stall_seconds):
-                    await send({"type": "http.response.body", "body": self.body[start:end], "more_body": end < size})
+                await send({"type": "http.response.body", "body": self.body[start:end], "more_body": end < size})
                 await asyncio.sleep(0)
-        except TimeoutError:
-            pass  # The client has stopped reading. The server closes a connection whose reply is unfinished.
         finally:
             self._bodies.in_flight -= size

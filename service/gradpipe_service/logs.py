@@ -2,11 +2,14 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
+from gradpipe.errors import Error
 from gradpipe_service.settings import Settings
 
 BUG = "This is a bug in gradpipe. The server's log has the details, under this reply's X-Request-ID."
@@ -43,6 +46,17 @@ def configure(settings: Settings) -> None:
         wrapper_class=structlog.stdlib.BoundLogger,
         cache_logger_on_first_use=True,
     )
+
+
+@contextmanager
+def surviving(event: str) -> Iterator[None]:
+    """For work in the background, which is tried again later: a failure is logged, and ends only the block."""
+    try:
+        yield
+    except Error as error:
+        structlog.get_logger().warning(event, detail=error.detail)
+    except Exception:
+        structlog.get_logger().exception(event)
 
 
 def _add_request_id(logger: WrappedLogger, method: str, event: EventDict) -> EventDict:

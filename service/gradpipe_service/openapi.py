@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gradpipe import wire
-from gradpipe_service import problems
+from gradpipe_service import problems, samples
 from gradpipe_service.gate import OPEN_PATHS
 from gradpipe_service.schemas.base import Problem
 
@@ -25,7 +25,9 @@ BINARY_REPLY: dict[int | str, Json] = {200: {"content": BINARY_CONTENT}}
 PROBLEMS = {
     400: "The body can't be parsed.",
     401: "The key is missing or wrong.",
-    404: "There is no such thing in the store.",
+    403: "The key's role doesn't allow it.",
+    404: "There is no such thing in the key's space, or it is damaged.",
+    409: "A model uses it.",
     413: "A limit was passed; the detail names it.",
     422: "The request or the pipeline is at fault.",
     500: "A bug in gradpipe.",
@@ -40,8 +42,8 @@ _described: list[type[BaseModel]] = [Problem]
 def json_body(model: type[BaseModel]) -> Json:
     """`openapi_extra` for a route whose body a worker parses, so that FastAPI never sees the model."""
     _described.append(model)
-    schema = {"$ref": REF.format(model=model.__name__)}
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+    content = {"schema": {"$ref": REF.format(model=model.__name__)}, "example": samples.body_of(model)}
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
 def describe(app: FastAPI) -> Json:
@@ -63,7 +65,7 @@ def describe(app: FastAPI) -> Json:
     }
     for path, operations in document["paths"].items():
         for operation in operations.values():
-            _finish_operation(operation, needs_key=not OPEN_PATHS.fullmatch(path))
+            _finish_operation(operation, path)
     return document
 
 
@@ -87,9 +89,14 @@ def plain(schema: Json) -> Json:
     return schema
 
 
-def _finish_operation(operation: Json, needs_key: bool) -> None:
+def _finish_operation(operation: Json, path: str) -> None:
     for parameter in operation.get("parameters", ()):
         parameter["schema"] = plain(parameter["schema"])
+        if sample := samples.parameter_of(path, parameter["name"]):
+            parameter["example"] = sample
+        if parameter["name"] == "id" and path.startswith("/v1/pipelines"):
+            parameter["description"] = "A pipeline's id, a model's name, or `NAME@VERSION`."
+    needs_key = not OPEN_PATHS.fullmatch(path)
     statuses = PROBLEMS if needs_key else [503]
     operation["responses"] |= {str(status): {"$ref": f"#/components/responses/Problem{status}"} for status in statuses}
     if needs_key:

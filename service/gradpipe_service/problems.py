@@ -1,6 +1,8 @@
 """Errors as `application/problem+json`."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
@@ -31,10 +33,20 @@ STATUS: dict[Code, int] = {
     "storage_full": 507,
 }
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+WORTH_A_RETRY = {code for code, status in STATUS.items() if status == 503}
 CLIENT_LEFT = 499
 CODE_IN_SCOPE = "gradpipe.code"  # For the request's line in the log.
 # An error must not echo a request's bulk.
 LONGEST_DETAIL, LONGEST_POINTER = 2000, 500
+
+
+@contextmanager
+def pointing_at(pointer: str) -> Iterator[None]:
+    """For errors from the store, which can't know what part of the request asked."""
+    try:
+        yield
+    except Error as error:
+        raise Error(error.code, error.detail, pointer) from None
 
 
 def status_of(error: Error) -> int:

@@ -4,12 +4,15 @@ import gc
 import ipaddress
 import signal
 import socket
+from functools import partial
+from typing import Any, cast
 
 import structlog
 import uvicorn
 
-from gradpipe_service import logs
+from gradpipe_service import logs, metrics
 from gradpipe_service.app import create_app
+from gradpipe_service.connections import Connection, Connections, affordable_connections
 from gradpipe_service.service import Service
 from gradpipe_service.settings import Settings
 
@@ -23,11 +26,14 @@ class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self._service = service
         settings = service.settings
+        connections = Connections(settings)
+        metrics.CONNECTIONS.set_function(lambda: len(connections.open))
         config = uvicorn.Config(
             create_app(service),
             host=settings.host,
             port=settings.port,
-            http="h11",  # httptools answers 400 to Java's default client.
+            http=cast(Any, partial(Connection, connections)),  # On h11: httptools answers 400 to Java's default client.
+            backlog=settings.max_connections // 2,  # As many are accepted at a time, before any can be dropped.
             ws="none",
             lifespan="on",
             log_config=None,
@@ -54,11 +60,12 @@ class Server(uvicorn.Server):
 
 
 def exposed_without_keys(addresses: list[str], settings: Settings) -> bool:
-    return not settings.api_keys and not all(ipaddress.ip_address(each).is_loopback for each in addresses)
+    return not settings.needs_a_key and not all(ipaddress.ip_address(each).is_loopback for each in addresses)
 
 
 def serve(settings: Settings) -> None:
     logs.configure(settings)
+    settings = settings.model_copy(update={"max_connections": affordable_connections(settings.max_connections)})
     server = Server(Service(settings))
     # uvicorn raises a signal again once it has drained. With this handler, the exit is then a clean one.
     for stop in signal.SIGINT, signal.SIGTERM:

@@ -1,5 +1,6 @@
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fleet import Proxy
@@ -80,12 +81,33 @@ def test_a_failing_store_gives_503_and_loses_nothing(replicas, s3, fault):
     solved = finished(server, job)
     pause(s3.process) if fault == "slow" else s3.kill()
     try:
-        for path in "/health/ready", tensor, job:
-            assert problem(server.client.get(path)) == (503, "overloaded")
-        assert problem(server.client.post("/v1/tensors", json=[0])) == (503, "overloaded")
+        with ThreadPoolExecutor() as callers:  # At once, since each waits out the store's time limit.
+            upload = callers.submit(server.client.post, "/v1/tensors", json=[0])
+            replies = [*callers.map(server.client.get, ["/health/ready", tensor, job]), upload.result()]
+        assert {problem(reply) for reply in replies} == {(503, "overloaded")}
         assert server.client.get("/health/live").status_code == 200
     finally:
         s3.process.send_signal(signal.SIGCONT) if fault == "slow" else s3.start()
     wait_until(lambda: all(server.client.get(path).is_success for path in ("/health/ready", tensor, job)))
     assert server.client.get(tensor).json()["data"] == [len(fault)]
     assert server.client.get(job).json() == solved
+
+
+def test_a_job_computes_on_through_an_outage_of_the_store(replicas, s3):
+    path = submit(replicas[0], ENDLESS)
+    under_way(replicas[0], path)
+    holder, _ = holder_and_other(replicas)
+    with holder.client.stream("GET", f"{path}/events") as reply:
+        stream = events(reply)
+        failures = holder.log.count("could not be saved")
+        pause(s3.process)
+        try:
+            step = next(stream)["step"]
+            while holder.log.count("could not be saved") == failures:
+                step = next(stream)["step"]
+            step = next(event["step"] for event in stream if event["step"] > step)
+        finally:
+            s3.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: holder.client.get(path).json().get("step", 0) > step)
+    wait_until(lambda: holder.client.post(f"{path}/cancel").is_success)
+    assert finished(holder, path)["status"] == "cancelled"

@@ -18,7 +18,7 @@ ID = "a" * 32
 
 @pytest.fixture
 def store(tmp_path):
-    return Store(Settings(store=str(tmp_path)))
+    return Store(Settings(store=str(tmp_path))).space()
 
 
 def create(store, refs=(), plan=b"{}"):
@@ -91,7 +91,7 @@ def test_a_deleted_tensor_goes_once_the_job_that_holds_it_has_ended(store):
 
 
 def test_a_job_that_does_not_fit_in_the_store_leaves_nothing(tmp_path):
-    store = Store(Settings(store=str(tmp_path), max_store_bytes=1000))
+    store = Store(Settings(store=str(tmp_path), max_store_bytes=1000)).space()
     with pytest.raises(Error) as refusal:
         create(store, plan=bytes(1000))
     assert refusal.value.code == "storage_full" and not keys(store)

@@ -7,16 +7,11 @@ from jobs.fits import ENDLESS, assert_undisturbed, cancelled, events, finished, 
 from servers import Server, wait_until
 
 
-def job_worker(server):
-    """The youngest: the one that answers calls started with the server."""
-    wait_until(lambda: len(server.workers()) == 2)
-    return max(server.workers(), key=lambda worker: (worker.create_time(), worker.pid))
-
-
 def test_a_job_goes_on_exactly_after_its_worker_or_its_server_dies(server, client):
     path = submit(server, ENDLESS)
     under_way(server, path)
-    job_worker(server).kill()
+    (worker,) = wait_until(lambda: server.workers("jobs"))
+    worker.kill()
     wait_until(lambda: "a job was interrupted" in server.log)
     step = under_way(server, path, beyond=client.get(path).json()["step"])["step"]
     server.stop(signal.SIGKILL)

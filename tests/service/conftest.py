@@ -16,6 +16,14 @@ def server(tmp_path_factory, cache_dir):
         yield running
 
 
+@pytest.fixture(scope="package")
+def hasty(tmp_path_factory, cache_dir):
+    """For what must run out of time. No run may need to finish on it."""
+    limits = {"max_run_seconds": 0.5, "max_stall_seconds": 3}
+    with Server(tmp_path_factory.mktemp("hasty"), cache_dir=cache_dir, **limits) as running:
+        yield running
+
+
 @pytest.fixture
 def client(server):
     return server.client

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from contextlib import contextmanager
 
 from servers import wait_until
 
@@ -32,10 +33,10 @@ def data(reply, field, name):
     return reply.json()[field][name]["data"]
 
 
-def begin_request(server, path, body, length=None):
+def begin_request(server, path, body, length=None, headers=None):
     """A connection that has sent a POST, or with `length`, only its beginning."""
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    headers = server.headers | {"Host": "test", "Content-Length": length or len(body)}
+    headers = (headers or server.headers) | {"Host": "test", "Content-Length": length or len(body)}
     head = f"POST {path} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=180)
     connection.sendall(f"{head}\r\n".encode() + body)
@@ -44,3 +45,21 @@ def begin_request(server, path, body, length=None):
 
 def wait_for_idle(server, workers):
     wait_until(lambda: server.metric("gradpipe_idle_workers") == workers)
+
+
+def change_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@contextmanager
+def suspended(processes):
+    """Work that is given to them lasts as long as the block."""
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()

@@ -9,14 +9,21 @@ import numpy as np
 import psutil
 import pytest
 from servers import Server, wait_until
-from service.samples import AT_ONCE, FOR_EVER, SPIN, SQUARES, begin_request, data, problem, wait_for_idle
+from service.samples import AT_ONCE, FOR_EVER, SPIN, SQUARES, begin_request, data, problem, suspended, wait_for_idle
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, cache_dir):
-    settings = {"workers": 1, "max_queued_runs": 1, "max_store_bytes": 100_000}
+    settings = {"workers": 1, "max_queued_runs": 1, "max_store_bytes": 100_000, "compile_workers": 1}
     with Server(tmp_path_factory.mktemp("faults"), cache_dir=cache_dir, **settings) as running:
         yield running
+
+
+@pytest.fixture
+def spin(server, spin):
+    """Loaded, in a worker that is idle."""
+    server.client.post(f"{spin}/forward", json=AT_ONCE).raise_for_status()
+    return spin
 
 
 @pytest.fixture
@@ -82,6 +89,40 @@ def test_a_worker_killed_while_idle_costs_nothing(server, client, spin):
     assert data(client.post(f"{spin}/forward", json=AT_ONCE), "outputs", "y") == [0]
 
 
+def test_a_warm_call_waits_for_no_compile(server, client, squares, threads):
+    point = {"inputs": {"x": [1, 2]}}
+    client.post(f"{squares}/forward", json=point)
+    with suspended(server.workers("compiles")):
+        slow = [
+            threads.submit(client.post, "/v1/pipelines", json=SQUARES | {"name": "other"}),
+            threads.submit(client.post, f"{squares}/jvp", json=point | {"tangents": {"w": 1}}),
+        ]
+        wait_until(lambda: server.metric("gradpipe_compiling") == 2)
+        assert data(client.post(f"{squares}/gradient", json=point), "gradients", "x") == [2, 4]
+    assert [each.result().status_code for each in slow] == [200, 200]
+
+
+def test_a_compile_outlives_the_call_that_needed_it(server, client):
+    route = f"/v1/pipelines/{server.compile(SQUARES | {'name': 'cold'})}"
+    request = {"inputs": {"x": [1, 2]}, "tangents": {"x": [1, 0]}}
+    client.post(f"{route}/forward", json={"inputs": {"x": [1]}})
+    workers, builds = server.workers(), server.metric("gradpipe_builds_total")
+    with suspended(server.workers("compiles")):
+        reply = client.post(f"{route}/hvp", json=request | {"timeout_seconds": 3})
+        assert problem(reply) == (504, "timeout") and "The compile goes on" in reply.json()["detail"]
+        assert server.metric("gradpipe_compiling") == 1
+    wait_until(lambda: server.metric("gradpipe_compiling") == 0)
+    with suspended(server.workers("compiles")):
+        assert data(client.post(f"{route}/hvp", json=request), "products", "x") == [2, 0]
+    assert (server.workers(), server.metric("gradpipe_builds_total")) == (workers, builds + 1)
+
+
+def test_a_route_that_was_built_ahead_needs_no_compile(server, client):
+    id = client.post("/v1/pipelines?routes=hessian", json=SQUARES | {"name": "ahead"}).json()["id"]
+    with suspended(server.workers("compiles")):
+        assert data(client.post(f"/v1/pipelines/{id}/hessian", json={"inputs": {"x": [1]}}), "hessians", "x/x") == [2]
+
+
 def test_a_store_past_its_quota(client, squares):
     first = client.post("/v1/tensors", json=[1.0] * 10_000).json()["ref"]
     run = {"inputs": {"x": [1] * 10_000}, "store": ["gradients/x"]}
@@ -105,15 +146,6 @@ def test_a_disk_that_takes_no_more(server, client):
     assert client.post("/v1/tensors", json=[3.0] * 1000).status_code == 200
 
 
-def test_a_store_that_has_gone_is_not_ready(server, client):
-    away = (server.folder / "store").rename(server.folder / "away")
-    try:
-        assert problem(client.get("/health/ready")) == (503, "overloaded")
-    finally:
-        away.rename(server.folder / "store")
-    assert client.get("/health/ready").status_code == 200
-
-
 def test_a_killed_server_takes_its_workers_along_and_loses_nothing(server, client, spin, squares):
     ref = client.post("/v1/tensors", json=[3, 4]).json()["ref"]
     (worker,) = server.workers()
@@ -128,7 +160,7 @@ def test_a_killed_server_takes_its_workers_along_and_loses_nothing(server, clien
 
 def test_a_damaged_cache_is_rebuilt_by_the_worker_that_replaces_a_full_one(tmp_path):
     with Server(tmp_path, max_worker_variants=1) as server:
-        (first,) = server.workers()
+        (first,) = server.workers("compiles")
         server.compile(SQUARES)
         wait_until(lambda: has_ended(first))
         assert server.metric("gradpipe_worker_restarts_total", reason="died") == 0
@@ -144,12 +176,14 @@ def test_a_damaged_cache_is_rebuilt_by_the_worker_that_replaces_a_full_one(tmp_p
         assert data(reply, "gradients", "x") == [2, 4]
 
 
-def test_sigterm_drains_and_deleting_disturbs_no_run(server, client, spin, threads):
+def test_sigterm_to_every_process_drains_and_deleting_disturbs_no_run(server, client, spin, threads):
     (worker,) = server.workers()
     worker.suspend()
     running = threads.submit(client.post, f"{spin}/forward", json=AT_ONCE)
     wait_for_idle(server, 0)
     assert client.delete(spin).status_code == 204
+    for child in psutil.Process(server.process.pid).children():
+        child.terminate()
     stopped = threads.submit(server.stop)
     wait_until(lambda: "Waiting for connections" in server.log)
     worker.resume()

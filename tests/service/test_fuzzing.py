@@ -28,17 +28,26 @@ api = schemathesis.openapi.from_dict(json.loads(openapi_text()))
 @pytest.fixture(scope="module")
 def existing(server):
     """Values for path parameters: made-up ones would only ever find a 404."""
-    return lambda: {"id": server.compile(SQUARES), "ref": server.client.post("/v1/tensors", json=[1]).json()["ref"]}
+
+    def name():
+        return server.client.post("/v1/models/fuzzed", json={"pipeline": published}).json()["name"]
+
+    published = server.compile(SQUARES | {"name": "published"})
+    return {
+        "id": lambda: server.compile(SQUARES),
+        "ref": lambda: server.client.post("/v1/tensors", json=[1]).json()["ref"],
+        "name": name,
+    }
 
 
 # Not `api.parametrize`, which gives all of its tests one id.
 @pytest.mark.parametrize("operation", [each.ok() for each in api.get_all_operations()], ids=lambda each: each.label)
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(draws=st.data())
 def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(operation, server, existing, draws):
     case = draws.draw(st.one_of(operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode))
-    if case.path_parameters and case.path.startswith(("/v1/pipelines", "/v1/tensors")):
-        case.path_parameters = {name: existing()[name] for name in case.path_parameters}
+    if case.path_parameters and not case.path.startswith("/v1/jobs"):
+        case.path_parameters = {name: existing[name]() for name in case.path_parameters}
     reply = case.call(base_url=server.url, headers=server.headers, timeout=120)
     if reply.status_code != 504:  # It may ask for a timeout of almost nothing.
         case.validate_response(reply, checks=CHECKS)

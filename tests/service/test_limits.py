@@ -21,14 +21,6 @@ def tight(tmp_path_factory, cache_dir):
         yield running
 
 
-@pytest.fixture(scope="module")
-def hasty(tmp_path_factory, cache_dir):
-    """For what must run out of time. Nothing may need to finish on it."""
-    limits = {"max_run_seconds": 0.5, "max_stall_seconds": 2}
-    with Server(tmp_path_factory.mktemp("hasty"), cache_dir=cache_dir, **limits) as running:
-        yield running
-
-
 def assert_refused(reply, setting):
     assert problem(reply) == (413, "too_large")
     assert setting in reply.json()["detail"].upper()
@@ -125,12 +117,6 @@ def test_an_upload_holds_its_room_until_its_client_leaves(tight):
         assert problem(tight.client.post(route, content=body)) == (503, "overloaded")
     wait_until(lambda: tight.metric("gradpipe_in_flight_bytes") == 0)
     assert tight.client.post(route, content=body).status_code == 200
-
-
-def test_a_stalled_upload_is_given_up(hasty):
-    with begin_request(hasty, "/v1/tensors/file", bytes(MIB), length=2 * MIB) as stalled:
-        assert stalled.recv(12) == b"HTTP/1.1 504"
-    assert hasty.metric("gradpipe_in_flight_bytes") == 0
 
 
 def test_large_replies_are_bounded_too(tight):

@@ -28,3 +28,14 @@ def test_the_document_has_nothing_that_breaks_generated_clients():
             _, _, section, name = schema["$ref"].split("/")
             assert name in document["components"][section]
     assert not any(name == "Map" or "_" in name or "-" in name for name in document["components"]["schemas"])
+
+
+def test_every_sample_body_works(client):
+    paths = json.loads(openapi_text())["paths"]
+    posts = {path: methods["post"] for path, methods in paths.items() if "post" in methods}
+    for path, operation in sorted(posts.items(), key=lambda item: item[0] != "/v1/pipelines"):
+        if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
+            values = {each["name"]: each["example"] for each in operation.get("parameters", ()) if "example" in each}
+            query = {name: value for name, value in values.items() if f"{{{name}}}" not in path}
+            reply = client.post(path.format(**values), params=query, json=body["example"])
+            assert reply.is_success, (path, reply.text)

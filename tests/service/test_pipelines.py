@@ -1,4 +1,5 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -14,7 +15,14 @@ def test_a_pipeline_is_kept_until_it_is_deleted(client):
 
     path = f"/v1/pipelines/{first['id']}"
     assert client.get(path).json()["pipeline"]["inputs"] == [{"name": "x", "shape": ["2"]}, {"name": "w", "default": 1}]
-    assert {"id": first["id"], "target": "cpu", "name": "<b>é</b>"} in client.get("/v1/pipelines").json()["items"]
+    listed = {
+        "id": first["id"],
+        "target": "cpu",
+        "name": "<b>é</b>",
+        "created_at": pytest.approx(time.time(), abs=3600),
+    }
+    for name, items in ("<b>é</b>", [listed]), ("<b>*", [listed]), ("<b>", []), ("<b>?</b>", []):
+        assert client.get("/v1/pipelines", params={"name": name}).json() == {"items": items}
     assert data(client.post(f"{path}/forward", json={"inputs": {"x": [1, 2]}}), "outputs", "y") == [5]
 
     assert client.delete(path).status_code == 204

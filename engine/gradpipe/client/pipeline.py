@@ -23,7 +23,7 @@ from gradpipe.client.bodies import (
 from gradpipe.client.connection import Connection
 from gradpipe.dtypes import INEXACT
 from gradpipe.errors import Error, pointer_to
-from gradpipe.language.models import Pipeline
+from gradpipe.language.models import Pipeline, read_pipeline
 from gradpipe.results import Explanation, Result, Signature, TensorSpec
 
 if TYPE_CHECKING:  # They import SciPy, which most clients can do without.
@@ -51,7 +51,12 @@ class RemotePipeline:
             if spec.dtype in INEXACT and declared.differentiable is not False
         ]
         self._connection = connection
-        self._path = f"/v1/pipelines/{self.id}"
+        self.label = self.id
+        """What the service knows it by."""
+
+    @property
+    def _path(self) -> str:
+        return f"/v1/pipelines/{self.label}"
 
     def forward(self, inputs: Tensors, batch: Names = None) -> Result:
         return self._run("forward", {"inputs": inputs}, batch=batch)
@@ -152,3 +157,15 @@ class RemotePipeline:
             field, _, name = key.partition("/")
             getattr(result, field)[name] = array
         return result
+
+
+class RemoteModel(RemotePipeline):
+    """One version of a model. A call may leave out the inputs in `bound`."""
+
+    def __init__(self, connection: Connection, detail: dict[str, Any], version: dict[str, Any]) -> None:
+        super().__init__(connection, read_pipeline(detail["pipeline"]), detail)
+        self.name: str = version["name"]
+        self.version: int = version["version"]
+        self.description: str | None = version.get("description")
+        self.bound = {name: StoredTensor(tensor["ref"]) for name, tensor in version["inputs"].items()}
+        self.label = f"{self.name}@{self.version}"

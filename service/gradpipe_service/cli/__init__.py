@@ -8,7 +8,9 @@ from pydantic import ValidationError
 from gradpipe.errors import Error
 from gradpipe_service.cli.check import check
 from gradpipe_service.cli.explain import explain
+from gradpipe_service.cli.key import key
 from gradpipe_service.cli.minimize import minimize
+from gradpipe_service.cli.publish import publish
 from gradpipe_service.cli.run import run
 from gradpipe_service.cli.serve import serve
 from gradpipe_service.cli.store import store
@@ -19,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in serve, run, explain, check, minimize, store:
+for command in serve, run, explain, check, minimize, publish, key, store:
     app.command()(command)
 
 

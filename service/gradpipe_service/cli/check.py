@@ -17,7 +17,7 @@ def check(
     """Compare the gradient with finite differences. Prints JSON, and exits with 1 if they disagree."""
     from gradpipe_service.tasks.checks import as_reply
 
-    arrays = common.read_tensors(inputs, "--input")
+    arrays = common.read_tensors(inputs, "--input", url)
     result = common.compile_file(pipeline, params, target, url, api_key).check(arrays, wrt or None)
     common.print_json(as_reply(result))
     if not result.passed:

@@ -14,10 +14,10 @@ from gradpipe.results import Arrays
 from gradpipe_service import json_tensors
 from gradpipe_service.schemas.pipelines import Target
 
-PipelineFile = Annotated[Path, Argument(exists=True, dir_okay=False, help="The pipeline, in JSON.")]
+PipelineFile = Annotated[str, Argument(help="A JSON file or, with --url, a pipeline's id or a model's name.")]
 Inputs = Annotated[
     list[str] | None,
-    Option("--input", metavar="NAME=FILE_OR_NUMBER", help="An input: .npy, safetensors, CSV, text or PNG."),
+    Option("--input", metavar="NAME=FILE_OR_NUMBER", help="An input: .npy, safetensors, CSV, text, PNG or a ref."),
 ]
 Params = Annotated[list[str] | None, Option("--param", metavar="NAME=NUMBER", help="Replaces a param's value.")]
 Wrt = Annotated[list[str] | None, Option(metavar="NAME", help="An input to differentiate with respect to.")]
@@ -27,11 +27,17 @@ ApiKey = Annotated[str | None, Option(envvar="GRADPIPE_API_KEY", help="The key f
 Out = Annotated[Path | None, Option(file_okay=False, metavar="DIR", help="Write DIR/FIELD/NAME.npy files, not JSON.")]
 
 
-def compile_file(path: Path, params: list[str] | None, target: Target, url: str | None, api_key: str | None) -> Any:
+def compile_file(source: str, params: list[str] | None, target: Target, url: str | None, api_key: str | None) -> Any:
     """A compiled pipeline, in this process or on a service: both have the same methods."""
     from gradpipe.language.models import read_pipeline
 
-    document = read_pipeline(path).document()
+    if not Path(source).exists():
+        if url is None:
+            raise BadParameter(f"there is no file {source!r}. An id or a model's name needs --url")
+        if params:
+            raise BadParameter("a pipeline on a service has its params fixed. Give its file", param_hint="--param")
+        return gradpipe.Client(url, api_key).compile(source)
+    document = read_pipeline(source).document()
     declared = {param["name"]: param for param in document.get("params", [])}
     for name, text in _assignments(params, "--param").items():
         if name not in declared:
@@ -44,13 +50,27 @@ def compile_file(path: Path, params: list[str] | None, target: Target, url: str 
     return gradpipe.Client(url, api_key).compile(document, target)
 
 
-def read_tensors(assignments: list[str] | None, option: str) -> Arrays:
+def read_tensors(assignments: list[str] | None, option: str, url: str | None) -> dict[str, Any]:
+    from gradpipe.client import StoredTensor
     from gradpipe.files import load_tensor
+    from gradpipe_service.store.blobs import CONTENT_HASH
 
-    return {
-        name: load_tensor(Path(text)) if (number := _number(text)) is None else np.asarray(number)
-        for name, text in _assignments(assignments, option).items()
-    }
+    def read(text: str) -> Any:
+        if CONTENT_HASH.fullmatch(text) and not Path(text).exists():
+            if url is None:
+                raise BadParameter(f"{text} is a ref, which needs --url", param_hint=option)
+            return StoredTensor(text)
+        return load_tensor(Path(text)) if (number := _number(text)) is None else np.asarray(number)
+
+    return {name: read(text) for name, text in _assignments(assignments, option).items()}
+
+
+def space_name(name: str | None) -> str | None:
+    from gradpipe_service.keys import SPACE_NAME
+
+    if name is not None and not SPACE_NAME.fullmatch(name):
+        raise BadParameter("a space's name is 1 to 63 small letters, digits, _ and -, the first a letter or a digit")
+    return name
 
 
 def print_json(value: Any) -> None:

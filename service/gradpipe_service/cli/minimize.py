@@ -32,9 +32,9 @@ def minimize(
     """Lower the first output, starting from the inputs. Prints the job as JSON, and exits with 1 if it failed."""
     bounds: dict[str, dict[str, Any]] = {}
     for side, assignments in ("lower", lower), ("upper", upper):
-        for name, limit in common.read_tensors(assignments, f"--{side}").items():
+        for name, limit in common.read_tensors(assignments, f"--{side}", url).items():
             bounds.setdefault(name, {})[side] = limit
-    arrays = common.read_tensors(inputs, "--input")
+    arrays = common.read_tensors(inputs, "--input", url)
     job = common.compile_file(pipeline, params, target, url, api_key).minimize(
         arrays, wrt or None, method, bounds, max_steps, tolerance, learning_rate, sys.stderr.isatty(), batch=batch
     )

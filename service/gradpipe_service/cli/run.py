@@ -24,8 +24,8 @@ def run(
     api_key: common.ApiKey = None,
 ) -> None:
     """Run a pipeline once, and print its results as JSON or write them to files."""
-    arrays = common.read_tensors(inputs, "--input")
-    seeds = common.read_tensors(cotangents, "--cotangent")
+    arrays = common.read_tensors(inputs, "--input", url)
+    seeds = common.read_tensors(cotangents, "--cotangent", url)
     compiled = common.compile_file(pipeline, params, target, url, api_key)
     if gradient or seeds or wrt:
         result = compiled.gradient(arrays, cotangents=seeds or None, wrt=wrt or None)

@@ -9,7 +9,7 @@ def serve(
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(min=0, max=65535, show_default="8000")] = None,
     workers: Annotated[
-        int | None, Option(min=1, help="Requests run at once.", show_default="a quarter of the cores, at least 2")
+        int | None, Option(min=1, help="Calls run at once.", show_default="a quarter of the cores, at least 2")
     ] = None,
 ) -> None:
     """Run the service. Its other settings are GRADPIPE_* variables."""

@@ -3,14 +3,47 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, BadParameter, Exit, Option
+
+from gradpipe_service.cli import common
 
 
-def store(file: Annotated[Path, Argument(exists=True, dir_okay=False, help="A tensor in a .npy file.")]) -> None:
-    """Put a tensor of any size straight into GRADPIPE_STORE, with no service between. Prints its ref."""
+def store(
+    file: Annotated[str, Argument(metavar="FILE_OR_CHECK", help="A tensor in a .npy file, or the word check.")],
+    space: Annotated[
+        str | None, Option(callback=common.space_name, help="The space to put it in, or the only one to check.")
+    ] = None,
+) -> None:
+    """Work on GRADPIPE_STORE itself, with no service between.
+
+    `store FILE` puts in a tensor of any size, and prints its ref.
+
+    `store check` reads everything, names what is damaged or doesn't belong, and then exits with 1.
+    """
+    from gradpipe_service.keys import DEFAULT_SPACE
     from gradpipe_service.settings import Settings
     from gradpipe_service.store import Store
     from gradpipe_service.store.imports import pack_file
 
-    tensor = pack_file(file)
-    print(Store(Settings()).tensors.save(tensor).ref)
+    if Path(file).is_file():
+        tensor = pack_file(Path(file))
+        print(Store(Settings()).space(space or DEFAULT_SPACE).tensors.save(tensor).ref)
+    elif file == "check":
+        _check(space)
+    else:
+        raise BadParameter(f"{file!r} is not a file")
+
+
+def _check(only: str | None) -> None:
+    from gradpipe_service.settings import Settings
+    from gradpipe_service.store import Store
+    from gradpipe_service.store.audit import audit
+
+    store, faults = Store(Settings(), create=False), 0
+    for space in [store.space(only)] if only else store.spaces():
+        for fault in audit(space):
+            print(f"{space.name}: {fault}")
+            faults += 1
+    if faults:
+        raise Exit(1)
+    print("The store is whole.")

@@ -122,12 +122,12 @@ class ShardedPipeline:
 
 @cache
 def _cluster_of(context: Context) -> "Cluster | None":
-    """A worker's one connection to Dask, which is an extra and so imported only when it is set up."""
+    """A connection to Dask, which is an extra and so imported only when it is set up."""
     if not context.settings.dask_scheduler:
         return None
     from gradpipe_service.cluster.dispatch import Cluster
 
-    return Cluster(context.settings)
+    return Cluster(context.settings, context.space.name)
 
 
 def _count_items(call: Shard) -> int:

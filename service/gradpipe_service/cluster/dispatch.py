@@ -29,8 +29,9 @@ warnings.filterwarnings("ignore", "Sending large graph")
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, space: str) -> None:
         self._settings = settings
+        self._space = space
         self._client: Client | None = None
         self._failed_at = -math.inf
 
@@ -58,7 +59,7 @@ class Cluster:
         futures: deque[Future[Any]] = deque(
             self._client.submit(
                 remote.run,
-                remote.Order(key := f"gradpipe-{call}-{number}", shard, settings, limit),
+                remote.Order(key := f"gradpipe-{call}-{number}", self._space, shard, settings, limit),
                 key=key,
                 workers=[homes[number] if homes.get(number) in workers else workers[number % len(workers)]],
                 allow_other_workers=True,

@@ -15,11 +15,11 @@ from gradpipe.errors import Error
 from gradpipe.results import Result
 from gradpipe.settings import EngineSettings
 from gradpipe_service.cluster.shards import Shard, run_shard
+from gradpipe_service.problems import WORTH_A_RETRY
 from gradpipe_service.settings import Settings
 from gradpipe_service.workers.pool import Pool
 
 WATCH_SECONDS = 0.1
-WORTH_A_RETRY = "worker_lost", "overloaded"
 OF_THE_MACHINE = {"cache_dir", "max_cache_bytes", "max_memory_bytes"}
 OF_THE_SERVICE = {*EngineSettings.model_fields, "store", "max_run_seconds", "max_job_seconds"} - OF_THE_MACHINE
 
@@ -29,6 +29,7 @@ _pools: dict[str, Pool] = {}
 @dataclass(frozen=True)
 class Order:
     key: str
+    space: str
     shard: Shard
     settings: str
     limit: str
@@ -44,8 +45,9 @@ async def run(order: Order) -> tuple[str, Result | Error]:
     worker = get_worker()
     if order.settings not in _pools:
         settings = Settings(**json.loads(order.settings), workers=1, max_queued_runs=worker.state.nthreads)
-        _pools[order.settings] = await Pool(settings, 1).__aenter__()
-    running = asyncio.create_task(_pools[order.settings].run(run_shard, order.shard, True, limit=order.limit))
+        _pools[order.settings] = await Pool(settings, "shards", 1).__aenter__()
+    pool = _pools[order.settings]
+    running = asyncio.create_task(pool.run(order.space, run_shard, order.shard, True, limit=order.limit))
     try:
         while not (await asyncio.wait([running], timeout=WATCH_SECONDS))[0]:
             if worker.state.tasks[order.key].state == "cancelled":

@@ -12,14 +12,16 @@ from gradpipe.errors import Error
 from gradpipe_service import logs
 from gradpipe_service.jobs.record import Ending, JobRecord
 from gradpipe_service.jobs.snapshot import Snapshot
+from gradpipe_service.problems import WORTH_A_RETRY
 from gradpipe_service.settings import Settings
-from gradpipe_service.store.jobs import JobStore, Move
+from gradpipe_service.store.blobs import DamagedError
+from gradpipe_service.store.jobs import Move
+from gradpipe_service.store.space import Space
 from gradpipe_service.tasks.jobs import fit
 from gradpipe_service.workers.pool import Pool
 
 RENEWALS_PER_LEASE = 10
 SAVING_SHARE = 0.1  # of the time, at most, however large the point is
-PASSING_FAULTS = "worker_lost", "overloaded"
 
 log = structlog.get_logger()
 
@@ -29,12 +31,13 @@ class Attempt:
     while the store is down, and a replica that wakes from a pause can't undo its successor's work.
     """
 
-    def __init__(self, settings: Settings, store: JobStore, record: JobRecord, pool: Pool) -> None:
+    def __init__(self, settings: Settings, space: Space, record: JobRecord, pool: Pool) -> None:
         assert record.lease
         self.record = record
         self.latest: Snapshot | None = None
         self._settings = settings
-        self._store = store
+        self._space = space.name
+        self._store = space.jobs
         self._holder = record.lease.holder
         self._beat = record.lease.seconds / RENEWALS_PER_LEASE
         self._began = time.monotonic() - record.seconds
@@ -74,10 +77,10 @@ class Attempt:
         seconds_left = self._settings.max_job_seconds - self.record.seconds
         try:
             self.latest, ending = await pool.run(
-                fit, self.record, limit="max_job_seconds", timeout=seconds_left, on_progress=note
+                self._space, fit, self.record, limit="max_job_seconds", timeout=seconds_left, on_progress=note
             )
         except Error as error:
-            if error.code in PASSING_FAULTS:
+            if error.code in WORTH_A_RETRY:
                 log.warning("a job was interrupted", job=self.record.id, detail=error.detail)
                 if error.code == "overloaded":  # Give the store time, since the tries are few.
                     await asyncio.sleep(self._settings.job_lease_seconds)
@@ -138,7 +141,10 @@ class Attempt:
         def if_held(record: JobRecord) -> JobRecord:
             return move(record.renewed(time.monotonic() - self._began)) if record.is_held_by(self._holder) else record
 
-        record = await asyncio.to_thread(self._store.move, self.record.id, if_held)
+        try:
+            record = await asyncio.to_thread(self._store.move, self.record.id, if_held)
+        except DamagedError:
+            record = None
         if not record or not record.is_held_by(self._holder) or record.cancel_requested:
             self.stop()
         return record

@@ -1,13 +1,16 @@
 """A replica's rounds of the active jobs: it finds those that are queued, abandoned or untidy."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 
 from gradpipe_service.jobs.record import JobRecord
+from gradpipe_service.store.blobs import DamagedError
 from gradpipe_service.store.jobs import JobStore, id_of
-from gradpipe_service.store.tensors import LONGEST_WRITE_SECONDS
+
+LONGEST_CREATION_SECONDS = 180
 
 log = structlog.get_logger()
 
@@ -29,7 +32,11 @@ class Patrol:
         """The unfinished jobs. Blocks."""
         # A round that fails forgets all: while the store was down, no holder could renew.
         before, self._seen = self._seen, {}
-        self._seen = {name: self._visit(name, before.get(name)) for name in self._store.active()}
+        seen = {}
+        for name in self._store.active():
+            with suppress(DamagedError):  # It is left as it is until someone deletes it.
+                seen[name] = self._visit(name, before.get(name))
+        self._seen = seen
         return [each.record for each in self._seen.values() if each.record and not each.record.finished]
 
     def _visit(self, name: str, before: Sighting | None) -> Sighting:
@@ -42,7 +49,7 @@ class Patrol:
         if before and record == before.record:
             if record and record.lease:
                 return Sighting(self._end_lease(record), time.monotonic())
-            if not record and age < LONGEST_WRITE_SECONDS:
+            if not record and age < LONGEST_CREATION_SECONDS:
                 return before
             if not record or record.finished:
                 self._store.tidy(name)

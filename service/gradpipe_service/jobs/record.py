@@ -51,6 +51,11 @@ class JobRecord(Ending, frozen=True):
     request: str
     """A hash of the request, to tell a retry from the reuse of a key."""
     pipeline: str
+    pipeline_name: str | None = None
+    model: str | None = None
+    """As NAME@VERSION, if it was started by a model's name."""
+    owner: str | None = None
+    """The id of the key that started it."""
     method: Method
     created_at: float
     status: Status = "queued"
@@ -67,6 +72,11 @@ class JobRecord(Ending, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def names(self) -> list[str | None]:
+        """What a list can be filtered by."""
+        return [self.pipeline_name, self.model, self.model and self.model.partition("@")[0]]
 
     def is_held_by(self, holder: str) -> bool:
         return self.lease is not None and self.lease.holder == holder

@@ -1,12 +1,13 @@
 """One router for each area. A route's function name is its operation id, which generated clients depend on."""
 
-from gradpipe_service.routes import checks, files, jobs, pages, pipelines, runs, status, tensors, umbridge
+from gradpipe_service.routes import checks, files, jobs, models, pages, pipelines, runs, status, tensors, umbridge
 
 ROUTERS = [
     runs.router,
     checks.router,
     jobs.router,
     pipelines.router,
+    models.router,
     tensors.router,
     files.router,
     status.router,

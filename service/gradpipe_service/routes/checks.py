@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
+from gradpipe_service.caller import Caller
 from gradpipe_service.openapi import json_body
 from gradpipe_service.routes.runs import early_timeout
 from gradpipe_service.schemas.checks import CheckReply, CheckRequest
-from gradpipe_service.service import service_of
 from gradpipe_service.tasks import checks as tasks
 
 router = APIRouter(tags=["runs"])
@@ -14,6 +14,6 @@ router = APIRouter(tags=["runs"])
 @router.post("/v1/pipelines/{id}/check", response_model=CheckReply, openapi_extra=json_body(CheckRequest))
 async def check(request: Request, id: str) -> Response:
     """Compares the gradient with finite differences in `float64`. A kink at the point doesn't fail it."""
-    service = service_of(request)
-    async with service.bodies.read(request, "json") as body:
-        return service.bodies.reply(await service.run(request, id, tasks.check, body, timeout=early_timeout(body)))
+    caller = Caller(request, needs="run")
+    async with caller.body("json") as body:
+        return caller.reply(await caller.run(id, tasks.check, body, timeout=early_timeout(body)))

@@ -1,17 +1,19 @@
 """Compiling, listing, explaining and deleting pipelines."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
 from gradpipe.language.models import Pipeline
 from gradpipe.results import Explanation
+from gradpipe_service.caller import Caller
 from gradpipe_service.disconnects import while_connected
 from gradpipe_service.openapi import json_body
-from gradpipe_service.schemas.base import Paging
-from gradpipe_service.schemas.pipelines import Compiled, PipelineDetail, PipelinePage, Target
-from gradpipe_service.service import service_of
+from gradpipe_service.schemas.base import NamedPaging
+from gradpipe_service.schemas.pipelines import Compiled, PipelineDetail, PipelinePage, Route, Target
+from gradpipe_service.store.blobs import CONTENT_HASH
+from gradpipe_service.store.records import Page
 from gradpipe_service.tasks import pipelines as tasks
 
 router = APIRouter(prefix="/v1/pipelines", tags=["pipelines"])
@@ -21,34 +23,40 @@ router = APIRouter(prefix="/v1/pipelines", tags=["pipelines"])
 async def compile(
     request: Request,
     target: Annotated[Target, Query(description="`auto`, if omitted, is CUDA when a device works.")] = "auto",
+    routes: Annotated[
+        list[Route] | None, Query(description="Routes to build now, and not at their first call.")
+    ] = None,
 ) -> Compiled:
     """Builds the forward pass and the default gradient, and keeps the pipeline until it is deleted."""
-    service = service_of(request)
-    async with service.bodies.read(request, "pipeline") as body, while_connected(request):
-        return await service.catalog.compile(body, target)
+    caller = Caller(request)
+    async with caller.body("pipeline") as body, while_connected(request):
+        return await caller.service.catalog.compile(caller.space, body, target, tuple(sorted(set(routes or ()))))
 
 
-@router.get("", response_model_exclude_none=True)
-async def list_pipelines(request: Request, paging: Annotated[Paging, Query()]) -> PipelinePage:
-    store = service_of(request).store.pipelines
-    items, cursor = await asyncio.to_thread(store.page, paging.cursor, paging.limit)
-    return PipelinePage.model_validate({"items": items, "next_cursor": cursor})
+@router.get("", response_model=PipelinePage, response_model_exclude_none=True)
+async def list_pipelines(request: Request, paging: Annotated[NamedPaging, Query()]) -> Page[dict[str, Any]]:
+    store = Caller(request, needs="run").space.pipelines
+    return await asyncio.to_thread(store.page, paging.cursor, paging.limit, paging.wants)
 
 
 @router.get("/{id}", response_model=PipelineDetail)
 async def get_pipeline(request: Request, id: str) -> Response:
-    service = service_of(request)
-    return service.bodies.reply((await service.catalog.get(id)).record)
+    caller = Caller(request, needs="run")
+    return caller.reply((await caller.pipeline(id)).record)
 
 
 @router.delete("/{id}", status_code=204)
 async def delete_pipeline(request: Request, id: str) -> None:
-    """Runs that are under way go on."""
-    await service_of(request).catalog.delete(id)
+    """Runs that are under way go on. One that a model uses is `in_use`."""
+    caller = Caller(request)
+    if not CONTENT_HASH.fullmatch(id):
+        id = (await caller.pipeline(id)).id
+    await asyncio.to_thread(caller.space.pipelines.delete, id)
+    caller.service.catalog.forget()
 
 
 @router.get("/{id}/explain", response_model=Explanation)
 async def explain(request: Request, id: str) -> Response:
     """The adjoint, the kernels with what each fuses and their code, and the stage graph."""
-    service = service_of(request)
-    return service.bodies.reply(await service.run(request, id, tasks.explain, limit="max_compile_seconds"))
+    caller = Caller(request, needs="run")
+    return caller.reply(await caller.run(id, tasks.explain, compiles=True))

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import ConfigDict, ValidationError
 
 from gradpipe import wire
+from gradpipe_service.caller import Caller
 from gradpipe_service.openapi import BINARY_BODY, BINARY_REPLY, json_body
 from gradpipe_service.payloads import Payload
 from gradpipe_service.schemas.runs import OPERATIONS, Operation, Timed
-from gradpipe_service.service import service_of
-from gradpipe_service.tasks.runs import run_binary, run_json
+from gradpipe_service.tasks.runs import Answer, run_binary, run_json
 
 BINARY_NOTE = (
     "The body and the reply are safetensors files whose tensors are named `FIELD/NAME`, as in `inputs/x`. "
@@ -44,11 +44,10 @@ def add_routes(operation: Operation) -> None:
         openapi_extra=json_body(operation.request),
     )
     async def in_json(request: Request, id: str) -> Response:
-        service = service_of(request)
-        async with service.bodies.read(request, "json") as body:
-            reply, to_store = await service.run(request, id, run_json, name, body, timeout=early_timeout(body))
-        await service.save(to_store)
-        return service.bodies.reply(reply)
+        caller = Caller(request, needs="run")
+        async with caller.body("json") as body:
+            answer = await caller.run(id, run_json, name, body, timeout=early_timeout(body))
+        return await _deliver(caller, answer, "application/json")
 
     @router.post(
         f"/{name}/binary",
@@ -64,12 +63,18 @@ def add_routes(operation: Operation) -> None:
         id: str,
         options: Annotated[operation.options, Query()],  # type: ignore[name-defined]
     ) -> Response:
-        service = service_of(request)
-        async with service.bodies.read(request, "binary") as body:
-            timeout = options.timeout_seconds
-            reply, to_store = await service.run(request, id, run_binary, name, body, options, timeout=timeout)
-        await service.save(to_store)
-        return service.bodies.reply(reply, wire.MEDIA_TYPE)
+        caller = Caller(request, needs="run")
+        async with caller.body("binary") as body:
+            answer = await caller.run(id, run_binary, name, body, options, timeout=options.timeout_seconds)
+        return await _deliver(caller, answer, wire.MEDIA_TYPE)
+
+
+async def _deliver(caller: Caller, answer: Answer, media_type: str) -> Response:
+    reply, to_store = answer
+    if to_store:
+        caller.require_write_role("`store`", "/store")
+        await caller.save(to_store)
+    return caller.reply(reply, media_type)
 
 
 for each in OPERATIONS.values():

@@ -1,4 +1,4 @@
-"""UM-Bridge 1.0, the protocol of tools for uncertainty quantification. A model's name is a pipeline's id."""
+"""UM-Bridge 1.0, the protocol of tools for uncertainty quantification. It takes a model's name or an id."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 
 from gradpipe.errors import Error
 from gradpipe_service import problems
-from gradpipe_service.service import service_of
+from gradpipe_service.caller import Caller
 from gradpipe_service.tasks.umbridge import OPERATIONS, answer
 
 at_root = APIRouter(include_in_schema=False)
@@ -16,8 +16,9 @@ at_root = APIRouter(include_in_schema=False)
 
 @at_root.get("/Info")
 async def umbridge_info(request: Request) -> Response:
+    space = Caller(request, needs="run").space
     try:
-        models = await asyncio.to_thread(service_of(request).store.pipelines.ids)
+        models = await asyncio.to_thread(space.models.names) + await asyncio.to_thread(space.pipelines.ids)
     except Error as error:
         return _refusal(request, error)
     return JSONResponse({"protocolVersion": 1.0, "models": models})
@@ -25,10 +26,10 @@ async def umbridge_info(request: Request) -> Response:
 
 def _endpoint(operation: str) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
-        service = service_of(request)
+        caller = Caller(request, needs="run")
         try:
-            async with service.bodies.read(request, "json") as body:
-                return service.bodies.reply(await service.call(request, answer, operation, body))
+            async with caller.body("json") as body:
+                return caller.reply(await caller.call(answer, operation, body))
         except Error as error:
             return _refusal(request, error)
 

@@ -1,5 +1,7 @@
 """What the requests and replies of all routes share."""
 
+import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -47,10 +49,22 @@ class Problem(Reply):
 class Paging(Request):
     limit: int = Field(100, ge=1, le=1000)
     """The most items to return; 100 if omitted."""
-    cursor: str | None = Field(None, max_length=128, pattern="^[0-9A-Za-z_-]*$")
+    cursor: str | None = Field(None, max_length=128, pattern="^[0-9A-Za-z_.-]*$")
     """The `next_cursor` of the page before."""
+
+
+class NamedPaging(Paging):
+    name: str | None = Field(None, max_length=1000)
+    """Lists only those of this name, in which `*` stands for any text."""
+
+    def wants(self, name: str | None) -> bool:
+        if self.name is None:
+            return True
+        return name is not None and fnmatchcase(name, re.sub(r"[\[?]", r"[\g<0>]", self.name))
 
 
 class Page(Reply):
     next_cursor: str | None = None
     """Present when there are more items."""
+    damaged: list[str] | None = None
+    """The ids, refs or names of those on this page that can't be read. Send each again, or delete it."""

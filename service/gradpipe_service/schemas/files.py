@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from gradpipe.files import Format, Order
 from gradpipe.language.models import Dtype
 from gradpipe_service.schemas.base import Request
+from gradpipe_service.schemas.runs import LONGEST_TTL_SECONDS
 from gradpipe_service.schemas.tensors import Shape
 
 
@@ -19,6 +20,8 @@ class FileUpload(Request):
     """What to reshape the values to. Also accepted: `shape=2,3`, and `shape=` for a scalar."""
     order: Order = "C"
     """`F` if the first index runs fastest; `C` if omitted."""
+    ttl_seconds: float | None = Field(None, gt=0, le=LONGEST_TTL_SECONDS)
+    """How long to keep it, unless a model uses it; if omitted, until it is deleted."""
 
     @field_validator("shape", mode="before")
     @classmethod

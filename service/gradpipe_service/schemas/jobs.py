@@ -38,6 +38,8 @@ class JobSummary(Reply):
     id: str
     pipeline: str
     """The pipeline's id."""
+    model: str | None = None
+    """As `NAME@VERSION`, if the job was started by a model's name."""
     method: str
     created_at: float
     """In seconds since 1970."""

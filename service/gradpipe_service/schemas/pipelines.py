@@ -7,6 +7,7 @@ from gradpipe.results import Signature, TensorSpec
 from gradpipe_service.schemas.base import Page, Reply
 
 Target = Literal["auto", "cpu", "cuda"]
+Route = Literal["forward", "gradient", "jvp", "hvp", "jacobian", "hessian"]
 
 
 class Compiled(Reply):
@@ -26,12 +27,16 @@ class PipelineDetail(Compiled):
     """The reply to the pipeline's first compile, and its text."""
 
     pipeline: Pipeline
+    created_at: float | None = None
+    """In seconds since 1970. Release 0.1 didn't record it."""
 
 
 class PipelineSummary(Reply):
     id: str
     target: str
     name: str | None = None
+    created_at: float
+    """In seconds since 1970."""
 
 
 class PipelinePage(Page):

@@ -10,6 +10,7 @@ from gradpipe_service.schemas.base import Reply, Request
 from gradpipe_service.schemas.tensors import Encoding, Tensor, Tensors
 
 DAY = 24 * 3600
+LONGEST_TTL_SECONDS = 100 * 365 * DAY
 Names = Annotated[list[str], Field(fail_fast=True, default_factory=list)]
 NamedTensors = Annotated[Tensors, Field(default_factory=dict)]
 
@@ -24,7 +25,7 @@ class RunOptions(Timed):
     """Results, as in `gradients/x`, to keep on the server and return as refs."""
     omit: Names
     """Results not to send."""
-    ttl_seconds: float = Field(DAY, gt=0, le=100 * 365 * DAY)
+    ttl_seconds: float = Field(DAY, gt=0, le=LONGEST_TTL_SECONDS)
     """How long to keep the results in `store`; one day if omitted."""
 
 

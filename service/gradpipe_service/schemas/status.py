@@ -22,3 +22,7 @@ class Info(Reply):
     workers: int
     limits: dict[str, Annotated[int | float, WithJsonSchema({"type": "number"})]]
     """By setting: `max_rank` is set with `GRADPIPE_MAX_RANK`."""
+    space: str
+    """That of the request's key."""
+    role: str
+    """That of the request's key: `run` or `write`."""

@@ -60,8 +60,13 @@ class StoredTensor(Reply):
     dtype: Dtype
     shape: list[int]
     expires_at: float | None = None
-    """In seconds since 1970. Only a result kept with `store` expires."""
+    """In seconds since 1970. Only what was kept with `store` or `ttl_seconds` expires."""
+
+
+class TensorSummary(StoredTensor):
+    created_at: float
+    """In seconds since 1970."""
 
 
 class TensorPage(Page):
-    items: list[StoredTensor]
+    items: list[TensorSummary]

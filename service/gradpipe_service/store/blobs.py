@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
-T = TypeVar("T")
+from gradpipe.errors import Error
+
 CONTENT_HASH = re.compile("[0-9a-f]{64}")
+FORMAT_KEY = "format.json"
 
 
 class Blob(NamedTuple):
     key: str
     size: int
+    modified_at: float
 
 
 class Blobs(Protocol):
@@ -22,7 +25,7 @@ class Blobs(Protocol):
     def get(self, key: str) -> memoryview | None: ...
 
     def read(self, key: str, offset: int, size: int) -> memoryview | None:
-        """Part of a blob, of at least one byte."""
+        """Part of a blob, of at least one byte. It ends early where the blob does."""
 
     def size(self, key: str) -> int | None: ...
 
@@ -40,21 +43,69 @@ class Blobs(Protocol):
     def delete(self, key: str) -> None:
         """Deleting what isn't there is not an error."""
 
+    def prune(self, folder: str) -> None:
+        """Removes a folder if it is empty. Nobody may be about to write in it."""
+
     def list(self, folder: str, after: str = "") -> Iterator[Blob]:
         """The blobs under `folder` (`""` for all) with keys after `after`, in order, fetched as needed."""
 
 
-def read_page(
-    blobs: Blobs, folder: str, read: Callable[[str], T | None], cursor: str | None, limit: int
-) -> tuple[list[T], str | None]:
-    """Up to `limit` items of a folder, by name, and the next page's cursor if there are more."""
-    items: list[T] = []
-    for blob in blobs.list(folder, after=f"{folder}/{cursor}" if cursor else ""):
-        name = blob.key.removeprefix(f"{folder}/")
-        if (item := read(name)) is None:
-            continue
-        if len(items) == limit:
-            return items, cursor
-        items.append(item)
-        cursor = name
-    return items, None
+class Volume(Blobs, Protocol):
+    """The whole folder or bucket, of which each space has a part."""
+
+    def folders(self, folder: str) -> Iterator[str]:
+        """The names of those directly in it."""
+
+    def remove_abandoned_writes(self) -> None:
+        """Frees the room of writes whose process was killed."""
+
+
+class Subfolder:
+    """The blobs under one folder, with keys that leave it out."""
+
+    def __init__(self, blobs: Blobs, folder: str) -> None:
+        self._blobs = blobs
+        self._prefix = f"{folder}/"
+
+    def get(self, key: str) -> memoryview | None:
+        return self._blobs.get(self._prefix + key)
+
+    def read(self, key: str, offset: int, size: int) -> memoryview | None:
+        return self._blobs.read(self._prefix + key, offset, size)
+
+    def size(self, key: str) -> int | None:
+        return self._blobs.size(self._prefix + key)
+
+    def put(self, key: str, data: bytes | memoryview) -> None:
+        self._blobs.put(self._prefix + key, data)
+
+    def put_if_absent(self, key: str, data: bytes | memoryview) -> bool:
+        return self._blobs.put_if_absent(self._prefix + key, data)
+
+    def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
+        return self._blobs.update(self._prefix + key, change)
+
+    def delete(self, key: str) -> None:
+        self._blobs.delete(self._prefix + key)
+
+    def prune(self, folder: str) -> None:
+        self._blobs.prune(self._prefix + folder)
+
+    def list(self, folder: str, after: str = "") -> Iterator[Blob]:
+        for blob in self._blobs.list((self._prefix + folder).rstrip("/"), after and self._prefix + after):
+            yield blob._replace(key=blob.key.removeprefix(self._prefix))
+
+
+class DamagedError(Error):
+    """A `not_found`, since the remedy is the same: to send the thing again."""
+
+    def __init__(self, what: str, remedy: str) -> None:
+        super().__init__("not_found", f"{what} is damaged in the store. {remedy}")
+
+
+def keys_from(blobs: Blobs, prefix: str) -> Iterator[str]:
+    """The keys that go on from `prefix`, which is a folder and the beginning of a name."""
+    for blob in blobs.list(prefix.partition("/")[0], after=prefix):
+        if not blob.key.startswith(prefix):
+            return
+        yield blob.key

@@ -12,7 +12,6 @@ from contextlib import suppress
 from pydantic import SecretStr
 
 from gradpipe.errors import Error
-from gradpipe.runtime.cache import ArtifactCache
 from gradpipe_service.store.blobs import Blobs
 
 FOLDER = "code"
@@ -40,7 +39,3 @@ class SharedCode:
 
     def _sign(self, key: str, artifact: bytes) -> bytes:
         return hmac.digest(self._secret, key.encode() + artifact, "sha256")
-
-
-def share_code(blobs: Blobs, secret: SecretStr) -> None:
-    ArtifactCache.shared = SharedCode(blobs, secret)

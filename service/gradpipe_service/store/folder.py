@@ -1,4 +1,8 @@
-"""Blobs as files in a local folder."""
+"""Blobs as files in a local folder.
+
+.drafts/     files that are being written, each locked by its writer
+.reserve/    room that is given up when the disk is full, so that jobs can still end and things be deleted
+"""
 
 import errno
 import fcntl
@@ -6,131 +10,201 @@ import mmap
 import os
 import time
 import uuid
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from posixpath import dirname
 
 from gradpipe.errors import Error
-from gradpipe_service.store.blobs import Blob
+from gradpipe_service.store.blobs import FORMAT_KEY, Blob
+from gradpipe_service.store.listings import Listings
 
 DISK_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 MAP_FROM_BYTES = 2**20
-DRAFTS = ".drafts"
-ABANDONED_DRAFT_SECONDS = 3600
+DRAFTS, RESERVE = ".drafts", ".reserve"
+UNLOCKED_DRAFT_SECONDS = 10  # A new draft is unlocked for a moment.
+RESERVE_FILES, RESERVE_FILE_BYTES = 16, 2**14
+
+Descriptor = int
 
 
 class Folder:
-    """A blob is written as a draft, synced, and only then given its name. So a file never changes."""
+    """A blob is written as a draft, synced, and only then given its name. So a file never changes.
+
+    Each call opens the folder, sees `format.json` in it, and works through that descriptor. So the empty directory
+    that an unmounted store leaves is never written to, nor taken for a store that has lost everything.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self._listings = Listings()
 
     def get(self, key: str) -> memoryview | None:
-        with _translated(), suppress(FileNotFoundError), (self.root / key).open("rb") as file:
-            if os.fstat(file.fileno()).st_size < MAP_FROM_BYTES:
-                return memoryview(file.read())
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        with self._mounted() as root, suppress(FileNotFoundError):
+            return _contents(root, key)
         return None
 
     def read(self, key: str, offset: int, size: int) -> memoryview | None:
         return None if (data := self.get(key)) is None else data[offset : offset + size]
 
     def size(self, key: str) -> int | None:
-        with _translated(), suppress(FileNotFoundError):
-            return (self.root / key).stat().st_size
+        with self._mounted() as root, suppress(FileNotFoundError):
+            return os.stat(key, dir_fd=root).st_size
         return None
 
     def put(self, key: str, data: bytes | memoryview) -> None:
-        with self._draft(key, data) as draft:
-            draft.replace(self.root / key)
+        with self._mounted() as root:
+            if data:
+                _fill_reserve(root)
+                _write(root, key, data, os.replace)
+            else:  # Such marks are part of every deletion.
+                _replace_at_any_cost(root, key, b"")
 
     def put_if_absent(self, key: str, data: bytes | memoryview) -> bool:
-        if self.size(key) is not None:
-            return False
-        with self._draft(key, data) as draft, suppress(FileExistsError):
-            (self.root / key).hardlink_to(draft)
-            return True
+        with self._mounted(is_new=key == FORMAT_KEY) as root, suppress(FileExistsError):
+            if not os.access(key, os.F_OK, dir_fd=root):
+                _fill_reserve(root)
+                _write(root, key, data, os.link)
+                return True
         return False
 
     def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
-        with _translated(), suppress(FileNotFoundError), _locked((self.root / key).parent):
-            old = (self.root / key).read_bytes()
+        with self._mounted() as root, suppress(FileNotFoundError), _locked(root, dirname(key)):
+            old = bytes(_contents(root, key))
             if (new := change(old)) != old:
-                self.put(key, new)
+                _replace_at_any_cost(root, key, new)
             return new
         return None
 
     def delete(self, key: str) -> None:
-        home = (self.root / key).parent
-        with _translated(), suppress(FileNotFoundError):
-            with _locked(home):
-                (self.root / key).unlink()
-            _sync(home)
-        if key.count("/") > 1:  # Such a folder belongs to one job, and goes with its last file.
-            with suppress(OSError):
-                home.rmdir()
+        with self._mounted() as root, suppress(FileNotFoundError):
+            with _locked(root, dirname(key)):
+                os.unlink(key, dir_fd=root)
+            _sync(root, dirname(key))
+
+    def prune(self, folder: str) -> None:
+        with self._mounted() as root, suppress(OSError):
+            os.rmdir(folder, dir_fd=root)
 
     def list(self, folder: str, after: str = "") -> Iterator[Blob]:
-        keys: list[str] = []
-        for directory, _, names in os.walk(self.root / folder):
-            prefix = "".join(f"{part}/" for part in Path(directory).relative_to(self.root).parts)
-            keys += [prefix + name for name in names if not prefix.startswith(DRAFTS)]
-        for key in sorted(keys):
-            if key > after and (size := self.size(key)) is not None:
-                yield Blob(key, size)
+        with self._mounted() as root:
+            yield from self._walk(root, folder and f"{folder}/", after)
 
-    def remove_abandoned_drafts(self) -> None:
-        """Those of a server that was killed in mid-write."""
-        for draft in (self.root / DRAFTS).glob("*"):
-            with _translated(), suppress(FileNotFoundError):
-                if draft.stat().st_mtime < time.time() - ABANDONED_DRAFT_SECONDS:
-                    draft.unlink()
+    def folders(self, folder: str) -> Iterator[str]:
+        with self._mounted() as root, suppress(FileNotFoundError), _opened(root, folder) as directory:
+            yield from (name[:-1] for name in self._listings.names(f"{folder}/", directory) if name.endswith("/"))
+
+    def remove_abandoned_writes(self) -> None:
+        with self._mounted() as root:
+            for draft in self._walk(root, f"{DRAFTS}/", ""):
+                if draft.modified_at < time.time() - UNLOCKED_DRAFT_SECONDS:
+                    with suppress(FileNotFoundError, BlockingIOError), _opened(root, draft.key, os.O_WRONLY) as file:
+                        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        os.unlink(draft.key, dir_fd=root)
+
+    def _walk(self, root: Descriptor, prefix: str, after: str) -> Iterator[Blob]:
+        try:
+            with _opened(root, prefix) as directory:
+                names = self._listings.names(prefix, directory)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        # The name just before `after` may be the folder that holds it.
+        for position in range(max(0, bisect_right(names, after, key=prefix.__add__) - 1), len(names)):
+            key = prefix + names[position]
+            if key.endswith("/"):
+                if key not in (f"{DRAFTS}/", f"{RESERVE}/", "lost+found/"):
+                    yield from self._walk(root, key, after)
+            elif key > after:
+                with suppress(FileNotFoundError):
+                    status = os.stat(key, dir_fd=root)
+                    yield Blob(key, status.st_size, status.st_mtime)
 
     @contextmanager
-    def _draft(self, key: str, data: bytes | memoryview) -> Iterator[Path]:
-        draft, home = self.root / DRAFTS / uuid.uuid4().hex, (self.root / key).parent
-        with _translated():
-            _make(draft.parent)
-            _make(home)
-            try:
-                draft.write_bytes(data)
-                _sync(draft)
-                yield draft
-            finally:
-                draft.unlink(missing_ok=True)
-                _sync(home)
+    def _mounted(self, is_new: bool = False) -> Iterator[Descriptor]:
+        try:
+            if is_new:
+                self.root.mkdir(parents=True, exist_ok=True)
+            with _opened(None, str(self.root)) as root:
+                if not (is_new or os.access(FORMAT_KEY, os.F_OK, dir_fd=root)):
+                    raise Error("overloaded", f"The store (GRADPIPE_STORE) has no {FORMAT_KEY}. Is it mounted?")
+                yield root
+        except OSError as error:
+            if error.errno in DISK_FULL:
+                raise Error("storage_full", "The store's disk is full. Delete tensors or pipelines.") from error
+            raise Error("overloaded", f"The store (GRADPIPE_STORE) can't be used: {error.strerror}.") from error
 
 
-def _make(folder: Path) -> None:
-    if not folder.is_dir():
-        _make(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
+def _contents(root: Descriptor, key: str) -> memoryview:
+    with open(key, "rb", opener=partial(os.open, dir_fd=root)) as file:
+        if os.fstat(file.fileno()).st_size < MAP_FROM_BYTES:
+            return memoryview(file.read())
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _write(root: Descriptor, key: str, data: bytes | memoryview, give_name: Callable[..., None]) -> None:
+    draft = f"{DRAFTS}/{uuid.uuid4().hex}"
+    _make(root, DRAFTS)
+    _make(root, dirname(key))
     try:
-        os.fsync(descriptor)
+        with open(draft, "wb", opener=partial(os.open, mode=0o666, dir_fd=root)) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(data)
+            file.flush()
+            os.fsync(file)
+            give_name(draft, key, src_dir_fd=root, dst_dir_fd=root)
     finally:
-        os.close(descriptor)
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=root)
+    _sync(root, dirname(key))
+
+
+def _replace_at_any_cost(root: Descriptor, key: str, data: bytes) -> None:
+    """On a full disk it frees a file of the reserve, and another if someone else takes that room first."""
+    for number in range(RESERVE_FILES):
+        try:
+            return _write(root, key, data, os.replace)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        with suppress(FileNotFoundError):
+            os.unlink(f"{RESERVE}/{number}", dir_fd=root)
+    return _write(root, key, data, os.replace)
+
+
+def _fill_reserve(root: Descriptor) -> None:
+    """It is used from the first file on and filled from the last, so it is full if the first is there."""
+    if not os.access(f"{RESERVE}/0", os.F_OK, dir_fd=root):
+        for key in (f"{RESERVE}/{number}" for number in reversed(range(RESERVE_FILES))):
+            if not os.access(key, os.F_OK, dir_fd=root):
+                _write(root, key, os.urandom(RESERVE_FILE_BYTES), os.replace)  # Zeros might be compressed.
+
+
+def _make(root: Descriptor, folder: str) -> None:
+    if folder and not os.access(folder, os.F_OK, dir_fd=root):
+        _make(root, dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, dir_fd=root)
+        _sync(root, dirname(folder))
+
+
+def _sync(root: Descriptor, folder: str) -> None:
+    with _opened(root, folder) as directory:
+        os.fsync(directory)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+def _locked(root: Descriptor, folder: str) -> Iterator[None]:
+    with _opened(root, folder) as directory:
+        fcntl.flock(directory, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _opened(root: Descriptor | None, path: str, flags: int = os.O_RDONLY | os.O_DIRECTORY) -> Iterator[Descriptor]:
+    descriptor = os.open(path or ".", flags, dir_fd=root)
     try:
-        yield
-    except OSError as error:
-        if error.errno in DISK_FULL:
-            raise Error("storage_full", "The store's disk is full. Delete tensors or pipelines.") from error
-        raise Error("overloaded", f"The store (GRADPIPE_STORE) can't be used: {error.strerror}.") from error
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -16,11 +16,14 @@ from dataclasses import dataclass
 from gradpipe.errors import Error
 from gradpipe_service.jobs.record import JobRecord
 from gradpipe_service.payloads import Payload
-from gradpipe_service.store.blobs import Blobs, read_page
+from gradpipe_service.store import checksums, records
+from gradpipe_service.store.blobs import Blob, Blobs, DamagedError, keys_from
+from gradpipe_service.store.holds import Holds
 from gradpipe_service.store.tensors import TensorStore
 
 RECORDS, DATA, ACTIVE = "jobs", "job-data", "active-jobs"
 JOB_ID = re.compile("[0-9a-f]{32}")
+JOB_NAME = re.compile(rf"{JOB_ID.pattern}-\w+")
 
 Move = Callable[[JobRecord], JobRecord]
 
@@ -43,8 +46,9 @@ def id_of(name: str) -> str:
 
 
 class JobStore:
-    def __init__(self, blobs: Blobs, tensors: TensorStore) -> None:
+    def __init__(self, blobs: Blobs, holds: Holds, tensors: TensorStore) -> None:
         self._blobs = blobs
+        self._holds = holds
         self._tensors = tensors
 
     def create(self, job: PackedJob) -> JobRecord:
@@ -53,11 +57,11 @@ class JobStore:
         try:
             self._blobs.put(f"{ACTIVE}/{record.name}", json.dumps(job.refs).encode())
             for ref in job.refs:
-                self._tensors.holds.take(ref, record.name)
+                self._holds.take(ref, record.name)
                 self._tensors.describe(ref)
             for file, data in job.files.items():
                 self.write(record, file, data)
-            if self._blobs.put_if_absent(f"{RECORDS}/{record.id}", _encode(record)):
+            if self._blobs.put_if_absent(f"{RECORDS}/{record.id}", records.encode(record)):
                 return record
         except Error as error:
             if error.code != "overloaded":  # Then the record may have arrived all the same.
@@ -68,7 +72,7 @@ class JobStore:
 
     def find(self, id: str) -> JobRecord | None:
         text = self._blobs.get(f"{RECORDS}/{id}") if JOB_ID.fullmatch(id) else None
-        return None if text is None else JobRecord.model_validate_json(bytes(text))
+        return None if text is None else _decode(id, text)
 
     def get(self, id: str) -> JobRecord:
         if (record := self.find(id)) is None:
@@ -79,35 +83,54 @@ class JobStore:
         """The record after the move, or None if there is no such job."""
         if not JOB_ID.fullmatch(id):
             return None
-        text = self._blobs.update(f"{RECORDS}/{id}", lambda old: _encode(move(JobRecord.model_validate_json(old))))
-        return None if text is None else JobRecord.model_validate_json(text)
+        text = self._blobs.update(f"{RECORDS}/{id}", lambda old: records.encode(move(_decode(id, old))))
+        return None if text is None else _decode(id, text)
 
     def delete(self, id: str) -> None:
-        name = self.get(id).name
+        try:
+            names = {self.get(id).name}
+        except DamagedError:
+            keys = [*keys_from(self._blobs, f"{ACTIVE}/{id}"), *keys_from(self._blobs, f"{DATA}/{id}")]
+            names = {key.split("/")[1] for key in keys}
         with suppress(Error):  # Deleting must work on a full disk.
-            self._blobs.put_if_absent(f"{ACTIVE}/{name}", b"")
+            for name in names:
+                self._blobs.put_if_absent(f"{ACTIVE}/{name}", b"")
         self._blobs.delete(f"{RECORDS}/{id}")
-        self.tidy(name)
+        for name in names:
+            self.tidy(name)
 
-    def page(self, cursor: str | None, limit: int) -> tuple[list[JobRecord], str | None]:
-        return read_page(self._blobs, RECORDS, self.find, cursor, limit)
+    def page(self, cursor: str | None, limit: int, wanted: Callable[[str | None], bool]) -> records.Page[JobRecord]:
+        """`wanted` is asked about the names of a job's model and pipeline."""
+
+        def read(id: str, _: Blob) -> JobRecord | None:
+            record = self.find(id)
+            return record if record and any(map(wanted, record.names)) else None
+
+        return records.read_page(self._blobs, RECORDS, read, cursor, limit)
 
     def active(self) -> list[str]:
         """The names of the jobs that are unfinished or need tidying."""
-        return [blob.key.removeprefix(f"{ACTIVE}/") for blob in self._blobs.list(ACTIVE)]
+        names = (blob.key.removeprefix(f"{ACTIVE}/") for blob in self._blobs.list(ACTIVE))
+        return [name for name in names if JOB_NAME.fullmatch(name)]
 
     def with_snapshot(self, id: str) -> tuple[JobRecord, memoryview | None]:
         record = self.get(id)
-        while record.snapshot and (data := self._blobs.get(file_key(record.name, record.snapshot))) is None:
+        while record.snapshot and (data := self.read(record, record.snapshot)) is None:
             if record == (record := self.get(id)):  # It was not just replaced by a newer one.
-                raise Error("not_found", f"The store has lost the saved point of the job {id}. Delete the job.")
+                raise damaged(id)
         return record, data if record.snapshot else None
 
+    def read(self, record: JobRecord, file: str) -> memoryview | None:
+        try:
+            return checksums.get(self._blobs, file_key(record.name, file))
+        except DamagedError:
+            raise damaged(record.id) from None
+
     def write(self, record: JobRecord, file: str, data: Payload) -> None:
-        self._blobs.put(file_key(record.name, file), memoryview(data))
+        checksums.put(self._blobs, file_key(record.name, file), memoryview(data))
 
     def discard(self, record: JobRecord, file: str) -> None:
-        self._blobs.delete(file_key(record.name, file))
+        checksums.delete(self._blobs, file_key(record.name, file))
 
     def tidy(self, name: str) -> None:
         """Removes what a finished or deleted job no longer needs."""
@@ -118,15 +141,28 @@ class JobStore:
             kept = record.snapshot and file_key(name, record.snapshot)
         for blob in self._blobs.list(f"{DATA}/{name}"):
             if blob.key != kept:
-                self._blobs.delete(blob.key)
-        for ref in json.loads(bytes(self._blobs.get(f"{ACTIVE}/{name}") or b"[]")):
-            self._tensors.holds.release(ref, name)
+                checksums.delete(self._blobs, blob.key)
+        self._blobs.prune(f"{DATA}/{name}")
+        for ref in self._held_by(name):
+            self._holds.release(ref, name)
         self._blobs.delete(f"{ACTIVE}/{name}")
+
+    def _held_by(self, name: str) -> list[str]:
+        try:
+            return list(json.loads(bytes(self._blobs.get(f"{ACTIVE}/{name}") or b"[]")))
+        except ValueError:  # The list is damaged, and only a search of all holds can tell.
+            return self._holds.taken_by(name)
 
 
 def missing(id: str) -> Error:
     return Error("not_found", f"No job has the id {id!r:.80}. /v1/jobs lists them.")
 
 
-def _encode(record: JobRecord) -> bytes:
-    return record.model_dump_json(exclude_none=True).encode()
+def damaged(id: str) -> DamagedError:
+    return DamagedError(f"The job {id}", "Delete it.")
+
+
+def _decode(id: str, text: bytes | memoryview) -> JobRecord:
+    if (record := records.decode(JobRecord, text)) is None or record.id != id:
+        raise damaged(id)
+    return record

@@ -1,10 +1,19 @@
 """Pipelines by id. A record is the JSON that `GET /v1/pipelines/{id}` answers with."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gradpipe.errors import Error
-from gradpipe_service.store.blobs import CONTENT_HASH, Blobs, read_page
+from gradpipe.language.identity import pipeline_id
+from gradpipe.language.models import parse_pipeline
+from gradpipe_service.store import records
+from gradpipe_service.store.blobs import CONTENT_HASH, Blob, Blobs, DamagedError
+from gradpipe_service.store.holds import Holds
+from gradpipe_service.store.pins import Pins
+from gradpipe_service.store.versions import Version
 
 FOLDER = "pipelines"
 
@@ -12,14 +21,23 @@ FOLDER = "pipelines"
 class StoredPipeline(NamedTuple):
     id: str
     record: bytes
+    model: Version | None = None
+    """The version that it was asked for as."""
 
 
 class PipelineStore:
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: Blobs, holds: Holds, pins: Pins) -> None:
         self._blobs = blobs
+        self._holds = holds
+        self._pins = pins
 
     def save(self, pipeline: StoredPipeline) -> None:
-        self._blobs.put_if_absent(f"{FOLDER}/{pipeline.id}", pipeline.record)
+        key, sealed = f"{FOLDER}/{pipeline.id}", records.seal(pipeline.record)
+        try:
+            if self._record(pipeline.id) is None:
+                self._blobs.put_if_absent(key, sealed)
+        except DamagedError:
+            self._blobs.put(key, sealed)
 
     def get(self, id: str) -> StoredPipeline:
         if (record := self._record(id)) is None:
@@ -27,20 +45,43 @@ class PipelineStore:
         return StoredPipeline(id, record)
 
     def delete(self, id: str) -> None:
-        self._blobs.delete(f"{FOLDER}/{self.get(id).id}")
+        with suppress(DamagedError):
+            self.get(id)
+        with self._holds.removal(id):
+            self._pins.require_unused(id, "pipeline")
+            self._blobs.delete(f"{FOLDER}/{id}")
+            self._pins.forget(id)
 
     def ids(self) -> list[str]:
-        return [blob.key.removeprefix(f"{FOLDER}/") for blob in self._blobs.list(FOLDER)]
+        names = (blob.key.removeprefix(f"{FOLDER}/") for blob in self._blobs.list(FOLDER))
+        return [name for name in names if CONTENT_HASH.fullmatch(name)]
 
-    def page(self, cursor: str | None, limit: int) -> tuple[list[dict[str, Any]], str | None]:
-        return read_page(self._blobs, FOLDER, self._summary, cursor, limit)
+    def page(
+        self, cursor: str | None, limit: int, wanted: Callable[[str | None], bool]
+    ) -> records.Page[dict[str, Any]]:
+        def summary(id: str, blob: Blob) -> dict[str, Any] | None:
+            if (text := self._record(id)) is None:
+                return None
+            record = json.loads(text)
+            if not wanted(name := record["pipeline"].get("name")):
+                return None
+            created_at = record.get("created_at", blob.modified_at)
+            return {"id": id, "target": record["target"], "name": name, "created_at": created_at}
+
+        return records.read_page(self._blobs, FOLDER, summary, cursor, limit)
 
     def _record(self, id: str) -> bytes | None:
-        data = self._blobs.get(f"{FOLDER}/{id}") if CONTENT_HASH.fullmatch(id) else None
-        return None if data is None else bytes(data)
-
-    def _summary(self, id: str) -> dict[str, Any] | None:
-        if (text := self._record(id)) is None:
+        if not CONTENT_HASH.fullmatch(id) or (data := self._blobs.get(f"{FOLDER}/{id}")) is None:
             return None
-        record = json.loads(text)
-        return {"id": id, "target": record["target"], "name": record["pipeline"].get("name")}
+        with suppress(ValueError, LookupError, TypeError, Error):
+            text = records.unseal(bytes(data))
+            if len(text) < len(data) or _id_in(text) == id:
+                return text
+        raise DamagedError(f"The pipeline {id}", "Post it again, or delete it.")
+
+
+@lru_cache(64)
+def _id_in(record: bytes) -> str:
+    """What a record without a checksum is tested by."""
+    fields = json.loads(record)
+    return pipeline_id(parse_pipeline(fields["pipeline"]), fields["target"])

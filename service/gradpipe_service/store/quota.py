@@ -1,4 +1,4 @@
-"""A limit on the bytes that any blobs hold."""
+"""A limit on the bytes that one space holds."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,18 +8,35 @@ from gradpipe.errors import Error
 from gradpipe_service.settings import Settings
 from gradpipe_service.store.blobs import Blob, Blobs
 
+SPACES = "spaces"
+
 
 class Quota:
     """Counts this process's writes as they happen, and everyone else's at each `measure`."""
 
     def __init__(self, blobs: Blobs, settings: Settings) -> None:
-        self.used = 0
         self._blobs = blobs
         self._settings = settings
+        self._used: int | None = None
         self._lock = threading.Lock()
 
+    @property
+    def used(self) -> int:
+        """As far as it is known without asking the store."""
+        return self._used or 0
+
     def measure(self) -> None:
-        self.used = sum(blob.size for blob in self._blobs.list(""))
+        self._used = sum(blob.size for blob in self.list("") if not blob.key.startswith(f"{SPACES}/"))
+
+    def require_room(self, size: int) -> None:
+        if self._used is None:
+            self.measure()
+        if size > 0 and self.used + size > self._settings.max_store_bytes:
+            raise Error(
+                "storage_full",
+                f"The store holds {self.used} bytes and has no room for {size} more "
+                f"({self._settings.cite('max_store_bytes')}). Delete tensors or pipelines.",
+            )
 
     def get(self, key: str) -> memoryview | None:
         return self._blobs.get(key)
@@ -40,37 +57,45 @@ class Quota:
         with self._reserve(len(data)):
             made = self._blobs.put_if_absent(key, data)
         if not made:
-            self._charge(-len(data))
+            self._count(-len(data))
         return made
 
     def update(self, key: str, change: Callable[[bytes], bytes]) -> bytes | None:
-        """Never refused, so that a job can end in a full store. `measure` counts the few bytes."""
-        return self._blobs.update(key, change)
+        """Never refused, so that a job can end in a full store."""
+        old_size = 0
+
+        def noting_the_size(old: bytes) -> bytes:
+            nonlocal old_size
+            old_size = len(old)
+            return change(old)
+
+        if (new := self._blobs.update(key, noting_the_size)) is not None:
+            self._count(len(new) - old_size)
+        return new
 
     def delete(self, key: str) -> None:
         size = self.size(key) or 0
         self._blobs.delete(key)
-        self._charge(-size)
+        self._count(-size)
+
+    def prune(self, folder: str) -> None:
+        self._blobs.prune(folder)
 
     def list(self, folder: str, after: str = "") -> Iterator[Blob]:
         return self._blobs.list(folder, after)
 
-    def _charge(self, size: int) -> None:
+    def _count(self, size: int) -> None:
         with self._lock:
-            if size > 0 and self.used + size > self._settings.max_store_bytes:
-                raise Error(
-                    "storage_full",
-                    f"The store holds {self.used} bytes and has no room for {size} more "
-                    f"({self._settings.cite('max_store_bytes')}). Delete tensors or pipelines.",
-                )
-            self.used += size
+            if self._used is not None:
+                self._used += size
 
     @contextmanager
     def _reserve(self, size: int) -> Iterator[None]:
-        self._charge(size)
+        with self._lock:
+            self.require_room(size)
+            self._used = self.used + size
         try:
             yield
         except BaseException:
-            with self._lock:
-                self.used -= size
+            self._count(-size)
             raise

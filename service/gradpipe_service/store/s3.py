@@ -4,6 +4,7 @@ import math
 import mmap
 import random
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -24,8 +25,11 @@ PART_BYTES, MOST_PARTS, PARTS_AT_ONCE = 64 * 2**20, 10_000, 4
 # After a failure, calls are refused at once for this long. Else they would queue up for threads to time out in.
 REST_SECONDS = 1
 MOST_RACES = 20
+ABANDONED_UPLOAD_SECONDS = 300
+WRITE_TAG = "gradpipe-write"
 
 ABSENT = {"NoSuchKey", "404"}
+NO_UPLOAD, PAST_THE_END, REFUSED = {"NoSuchUpload"}, {"InvalidRange"}, {"AccessDenied", "NotImplemented"}
 OVERTAKEN, IN_CONFLICT = {"PreconditionFailed"}, {"ConditionalRequestConflict"}
 FULL = {"QuotaExceeded", "XMinioStorageFull", "InsufficientCapacity"}
 
@@ -89,14 +93,27 @@ class Bucket:
         with self._translated(expected=ABSENT):
             self._s3.delete_object(**self._at(key))
 
+    def prune(self, folder: str) -> None:
+        """A bucket has no folders."""
+
     def list(self, folder: str, after: str = "") -> Iterator[Blob]:
         start = {"StartAfter": self._prefix + after} if after else {}
-        prefix = self._prefix + f"{folder}/".lstrip("/")
-        with self._translated():
-            for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=prefix, **start):
-                for entry in page.get("Contents", ()):
-                    if not entry["Key"].endswith("/"):  # Consoles, and some servers, make objects for folders.
-                        yield Blob(entry["Key"].removeprefix(self._prefix), entry["Size"])
+        for entry in self._entries(folder, "Contents", **start):
+            if not entry["Key"].endswith("/"):  # Consoles, and some servers, make objects for folders.
+                yield Blob(entry["Key"].removeprefix(self._prefix), entry["Size"], entry["LastModified"].timestamp())
+
+    def folders(self, folder: str) -> Iterator[str]:
+        return (entry["Prefix"].split("/")[-2] for entry in self._entries(folder, "CommonPrefixes", Delimiter="/"))
+
+    def remove_abandoned_writes(self) -> None:
+        """Uploads in parts that have had no new part for minutes. Without the right to, it leaves them."""
+        with self._translated(expected=NO_UPLOAD | REFUSED):
+            for upload in self._s3.list_multipart_uploads(Bucket=self._name, Prefix=self._prefix).get("Uploads", ()):
+                name = {"Bucket": self._name, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                parts = self._s3.get_paginator("list_parts").paginate(**name).search("Parts[]")
+                times = [upload.get("Initiated"), *(part["LastModified"] for part in parts if part)]
+                if any(times) and max(filter(None, times)).timestamp() < time.time() - ABANDONED_UPLOAD_SECONDS:
+                    self._s3.abort_multipart_upload(**name)
 
     def require_conditional_writes(self, key: str) -> None:
         """Some servers ignore the conditions, and there two replicas could both hold a lease. `key` must exist."""
@@ -110,10 +127,21 @@ class Bucket:
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._name, "Key": self._prefix + key}
 
+    def _entries(self, folder: str, kind: str, **options: str) -> Iterator[dict[str, Any]]:
+        prefix = self._prefix + f"{folder}/".lstrip("/")
+        with self._translated():
+            for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=prefix, **options):
+                yield from page.get(kind, ())
+
     def _download(self, key: str, **options: str) -> tuple[memoryview | None, str]:
         """The data, read-only, and its version."""
         with self._translated(expected=ABSENT):
-            reply = self._s3.get_object(**self._at(key), **options)
+            try:
+                reply = self._s3.get_object(**self._at(key), **options)
+            except ClientError as error:
+                if _code(error) in PAST_THE_END:
+                    return memoryview(b""), ""
+                raise
             if reply["ContentLength"] <= CHUNK_BYTES:
                 return memoryview(reply["Body"].read()), reply["ETag"]
             pages = mmap.mmap(-1, reply["ContentLength"])  # Aligned, and given back to the system once dropped.
@@ -123,10 +151,29 @@ class Bucket:
         return None, ""
 
     def _upload(self, key: str, data: bytes | memoryview, **condition: str) -> None:
-        if len(data) <= PART_BYTES:
-            self._s3.put_object(**self._at(key), Body=Reader(data), **condition)
-            return
-        upload = self._at(key) | {"UploadId": self._s3.create_multipart_upload(**self._at(key))["UploadId"]}
+        """When a reply is lost, the second try is refused because of the first. A tag tells that from a rival."""
+        tag = {WRITE_TAG: uuid.uuid4().hex}
+        try:
+            if len(data) <= PART_BYTES:
+                self._s3.put_object(**self._at(key), Body=Reader(data), Metadata=tag, **condition)
+            else:
+                self._upload_in_parts(key, data, tag, condition)
+        except ClientError as error:
+            was_retried = error.response["ResponseMetadata"].get("RetryAttempts")
+            if not (was_retried and _code(error) in OVERTAKEN | IN_CONFLICT | NO_UPLOAD and self._has_tag(key, tag)):
+                raise
+
+    def _has_tag(self, key: str, tag: dict[str, str]) -> bool:
+        with self._translated(expected=ABSENT):
+            metadata = self._s3.head_object(**self._at(key))["Metadata"]
+            return {name.lower(): value for name, value in metadata.items()} == tag
+        return False
+
+    def _upload_in_parts(
+        self, key: str, data: bytes | memoryview, tag: dict[str, str], condition: dict[str, str]
+    ) -> None:
+        begun = self._s3.create_multipart_upload(**self._at(key), Metadata=tag)
+        upload = self._at(key) | {"UploadId": begun["UploadId"]}
         size = max(PART_BYTES, math.ceil(len(data) / MOST_PARTS))
 
         def send(number: int) -> dict[str, Any]:
@@ -150,7 +197,7 @@ class Bucket:
         try:
             yield
         except ClientError as error:
-            code = error.response["Error"].get("Code")
+            code = _code(error)
             if code in FULL:
                 raise Error("storage_full", "The store's bucket is full. Delete tensors or pipelines.") from error
             if code not in (expected or ()):
@@ -182,6 +229,10 @@ class Reader(RawIOBase):
 
     def seekable(self) -> bool:
         return True
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response["Error"].get("Code"))
 
 
 def _races() -> Iterator[int]:

@@ -5,37 +5,33 @@ tensor-data/REF      a safetensors file
 reviews/TIME-REF     empty; from that time on, a sweep removes the tensor if it expired or is half-written
 """
 
-import hashlib
 import math
+import re
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
 from gradpipe import wire
 from gradpipe.errors import Error
 from gradpipe_service.payloads import Payload, join
-from gradpipe_service.store.arrays import StoredArray
-from gradpipe_service.store.blobs import CONTENT_HASH, Blobs, read_page
-from gradpipe_service.store.holds import Holds
+from gradpipe_service.store import checksums, records
+from gradpipe_service.store.arrays import StoredArray, damaged_tensor, ref_of
+from gradpipe_service.store.blobs import CONTENT_HASH, Blob, Blobs, DamagedError
+from gradpipe_service.store.holds import LEASE_SECONDS, Holds
+from gradpipe_service.store.pins import Pins
+from gradpipe_service.store.versions import TensorType
 
 RECORDS, DATA, REVIEWS = "tensors", "tensor-data", "reviews"
-LONGEST_WRITE_SECONDS = 3600
+REVIEW = re.compile(rf"{REVIEWS}/(?P<due>\d{{15}})-(?P<ref>{CONTENT_HASH.pattern})")
 
 
-class TensorRecord(BaseModel):
-    ref: str
-    dtype: str
-    shape: list[int]
+class TensorRecord(TensorType):
+    created_at: float | None = None
     expires_at: float | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
     def end(self) -> float:
@@ -55,20 +51,20 @@ def pack(
     array: np.ndarray, ttl_seconds: float | None = None, join: Callable[[list[memoryview]], Payload] = join
 ) -> PackedTensor:
     header, data = wire.encode({"tensor": array})
-    digest = hashlib.sha256(f"{array.dtype.name}{list(array.shape)}".encode())
-    digest.update(data)
-    record = TensorRecord(ref=digest.hexdigest(), dtype=array.dtype.name, shape=list(array.shape))
+    dtype, shape = array.dtype.name, list(array.shape)
+    record = TensorRecord(ref=ref_of(dtype, shape, [data]), dtype=dtype, shape=shape)
     return PackedTensor(record, join([header, data]), ttl_seconds)
 
 
 class TensorStore:
-    def __init__(self, blobs: Blobs) -> None:
+    def __init__(self, blobs: Blobs, holds: Holds, pins: Pins) -> None:
         self._blobs = blobs
-        self.holds = Holds(blobs)
+        self._holds = holds
+        self._pins = pins
         self._locks = [threading.Lock() for _ in range(64)]
 
     def save(self, tensor: PackedTensor) -> TensorRecord:
-        """Saving a tensor again can only lengthen its life."""
+        """Saving a tensor again can only lengthen its life, and mend it."""
         try:
             return self._save(tensor)
         except Error as error:
@@ -78,55 +74,76 @@ class TensorStore:
 
     def describe(self, ref: str) -> TensorRecord:
         if (record := self._live_record(ref)) is None:
-            raise _missing(ref)
+            raise Error("not_found", f"No tensor has the ref {ref!r:.80}. It may have expired; upload it again.")
         return record
 
     def load(self, ref: str) -> np.ndarray:
         """The tensor, read-only."""
-        if (file := self._blobs.get(f"{DATA}/{self.describe(ref).ref}")) is None:
-            raise _missing(ref)
-        try:
-            return wire.decode(file).tensors["tensor"]
-        except Error:
-            raise Error("not_found", f"The stored tensor {ref} is damaged. Upload it again.") from None
+        return self.read(self.describe(ref))
+
+    def read(self, tensor: TensorType) -> np.ndarray:
+        file = self._blobs.get(f"{DATA}/{tensor.ref}") or memoryview(b"")
+        elements = file[max(0, len(file) - tensor.nbytes) :]
+        if ref_of(tensor.dtype, tensor.shape, [elements]) != tensor.ref:
+            self.describe(tensor.ref)  # It may have been deleted just now.
+            raise damaged_tensor(tensor.ref)
+        return np.frombuffer(elements, tensor.dtype).reshape(tensor.shape)
 
     def locate(self, ref: str) -> StoredArray:
         """Where its elements are. They stay there only while it is held, or isn't deleted."""
         record, key = self.describe(ref), f"{DATA}/{ref}"
         if (size := self._blobs.size(key) or 0) <= record.nbytes:
-            raise _missing(ref)
-        return StoredArray(key, size - record.nbytes, record.dtype, tuple(record.shape))
+            raise damaged_tensor(ref)
+        return StoredArray(key, size - record.nbytes, record.dtype, tuple(record.shape), ref)
 
     def delete(self, ref: str) -> None:
-        with self._lock(ref):
+        with suppress(DamagedError):
             self.describe(ref)
+        with self._lock(ref), self._holds.removal(ref):
+            self._pins.require_unused(ref, "tensor")
             with suppress(Error):  # Deleting must work on a disk too full even for an empty file.
                 self._review(ref, time.time())
             self._blobs.delete(f"{RECORDS}/{ref}")
-            self._collect(ref)
+            self._remove_remains(ref)
 
-    def page(self, cursor: str | None, limit: int) -> tuple[list[TensorRecord], str | None]:
-        return read_page(self._blobs, RECORDS, self._live_record, cursor, limit)
+    @contextmanager
+    def releasing(self, refs: Collection[str]) -> Iterator[None]:
+        """For a block in which a model lets go of them: those that only it kept from expiring are then removed."""
+        with suppress(Error):
+            for ref in refs:
+                self._review(ref, time.time() + LEASE_SECONDS)
+        yield
+        with suppress(Error):  # The reviews would do it later.
+            for ref in refs:
+                with self._lock(ref):
+                    self._collect(ref)
+
+    def page(self, cursor: str | None, limit: int) -> records.Page[TensorRecord]:
+        def dated(ref: str, blob: Blob) -> TensorRecord | None:
+            if record := self._live_record(ref):
+                record.created_at = record.created_at or blob.modified_at
+            return record
+
+        return records.read_page(self._blobs, RECORDS, dated, cursor, limit)
 
     def sweep(self) -> int:
         """Acts on the reviews that are due, and counts the tensors that it finds gone or removes."""
         removed = 0
-        self.holds.sweep()
-        for blob in self._blobs.list(REVIEWS):
-            due, _, ref = blob.key.removeprefix(f"{REVIEWS}/").partition("-")
-            if int(due) > time.time() * 1000:
+        self._holds.sweep()
+        for review in filter(None, (REVIEW.fullmatch(blob.key) for blob in self._blobs.list(REVIEWS))):
+            if int(review["due"]) > time.time() * 1000:
                 break
-            with self._lock(ref):
-                removed += self._live_record(ref) is None and self._collect(ref)
-                self._blobs.delete(blob.key)
+            with self._lock(review["ref"]):
+                removed += self._collect(review["ref"])
+                self._blobs.delete(review[0])
         return removed
 
     def _save(self, tensor: PackedTensor) -> TensorRecord:
         ref = tensor.record.ref
         with self._lock(ref):
             try:
-                with self.holds.during(ref, LONGEST_WRITE_SECONDS):
-                    self.holds.outwait_removal(ref)
+                with self._holds.during([ref]):
+                    self._holds.outwait_removal(ref)
                     return self._write(tensor)
             except Error:
                 with suppress(Error):  # Data without a record would take up room that no user can free.
@@ -134,48 +151,71 @@ class TensorStore:
                 raise
 
     def _write(self, tensor: PackedTensor) -> TensorRecord:
-        ref, ttl = tensor.record.ref, tensor.ttl_seconds
-        record = tensor.record.model_copy(update={"expires_at": None if ttl is None else time.time() + ttl})
-        kept = self._live_record(ref)
-        if kept and kept.end >= record.end:
-            record = kept
-        else:
-            self._review(ref, record.expires_at or time.time() + LONGEST_WRITE_SECONDS)
-        if self._blobs.size(f"{DATA}/{ref}") != len(tensor.file):
-            self._blobs.put(f"{DATA}/{ref}", memoryview(tensor.file))
-        if record is not kept:
-            self._publish(record)
-        return record
+        ref, now, file = tensor.record.ref, time.time(), memoryview(tensor.file)
+        expires_at = None if tensor.ttl_seconds is None else now + tensor.ttl_seconds
+        if not checksums.holds(self._blobs, f"{DATA}/{ref}", file):
+            self._review(ref, now + LEASE_SECONDS)
+            checksums.put(self._blobs, f"{DATA}/{ref}", file)
+        if expires_at:
+            self._review(ref, expires_at)
+        return self._publish(tensor.record.model_copy(update={"created_at": now, "expires_at": expires_at}))
 
-    def _publish(self, record: TensorRecord) -> None:
-        """Of two replicas that save one tensor at once, the one that gives it the longer life wins."""
-        key, text = f"{RECORDS}/{record.ref}", record.model_dump_json(exclude_none=True).encode()
-        if not self._blobs.put_if_absent(key, text):
-            self._blobs.update(key, lambda old: text if TensorRecord.model_validate_json(old).end < record.end else old)
+    def _publish(self, record: TensorRecord) -> TensorRecord:
+        """Of two that save one tensor, the one that gives it the longer life wins."""
+
+        def longer_lived(text: bytes) -> bytes:
+            old = records.decode(TensorRecord, text)
+            if not old or (old.ref, old.dtype, old.shape) != (record.ref, record.dtype, record.shape):
+                return records.encode(record)
+            if old.end >= record.end:
+                return text
+            is_the_same_life = old.end > time.time()
+            return records.encode(
+                old.model_copy(update={"expires_at": record.expires_at}) if is_the_same_life else record
+            )
+
+        key = f"{RECORDS}/{record.ref}"
+        if self._blobs.put_if_absent(key, records.encode(record)):
+            return record
+        return records.decode(TensorRecord, self._blobs.update(key, longer_lived) or b"") or record
 
     def _review(self, ref: str, when: float) -> None:
         self._blobs.put(f"{REVIEWS}/{math.ceil(when * 1000):015}-{ref}", b"")
 
     def _collect(self, ref: str) -> bool:
+        if self._exists(ref):
+            return False
+        with self._holds.removal(ref):
+            return self._remove_remains(ref)
+
+    def _remove_remains(self, ref: str) -> bool:
         """Removes what is left of a tensor that is deleted, expired or half-written, or has that done later."""
-        with self.holds.removal(ref) as is_free:
-            if not is_free:
-                self._review(ref, time.time() + 1)
-                return False
-            if self._live_record(ref):
-                return False
-            self._blobs.delete(f"{RECORDS}/{ref}")
-            self._blobs.delete(f"{DATA}/{ref}")
+        if self._holds.is_held(ref):
+            self._review(ref, time.time() + 1)
+            return False
+        if self._exists(ref):
+            return False
+        self._blobs.delete(f"{RECORDS}/{ref}")
+        checksums.delete(self._blobs, f"{DATA}/{ref}")
+        self._pins.forget(ref)
+        return True
+
+    def _exists(self, ref: str) -> bool:
+        """A damaged one does, until someone decides what becomes of it."""
+        try:
+            return self._live_record(ref) is not None
+        except DamagedError:
             return True
 
     def _live_record(self, ref: str) -> TensorRecord | None:
-        text = self._blobs.get(f"{RECORDS}/{ref}") if CONTENT_HASH.fullmatch(ref) else None
-        record = None if text is None else TensorRecord.model_validate_json(bytes(text))
-        return record if record and record.end > time.time() else None
+        if not CONTENT_HASH.fullmatch(ref) or (text := self._blobs.get(f"{RECORDS}/{ref}")) is None:
+            return None
+        record = records.decode(TensorRecord, text)
+        if not record or record.ref != ref:
+            raise damaged_tensor(ref)
+        if record.end > time.time():
+            return record
+        return record.model_copy(update={"expires_at": None}) if self._pins.user(ref) else None
 
     def _lock(self, ref: str) -> threading.Lock:
         return self._locks[hash(ref) % len(self._locks)]
-
-
-def _missing(ref: str) -> Error:
-    return Error("not_found", f"No tensor has the ref {ref!r:.80}. It may have expired; upload it again.")

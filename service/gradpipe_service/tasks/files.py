@@ -10,12 +10,13 @@ from gradpipe_service.workers.context import Context
 
 
 def upload_file(context: Context, body: Payload, options: FileUpload) -> PackedTensor:
-    array = read_tensor(memoryview(body), **options.model_dump(), max_pixels=context.settings.max_image_pixels)
-    return pack_upload(context, array)
+    reading = options.model_dump(exclude={"ttl_seconds"})
+    array = read_tensor(memoryview(body), **reading, max_pixels=context.settings.max_image_pixels)
+    return pack_upload(context, array, options.ttl_seconds)
 
 
 def download_file(context: Context, ref: str, options: FileDownload) -> Payload:
-    array, settings = context.tensors.load(ref), context.settings
+    array, settings = context.space.tensors.load(ref), context.settings
     if options.format in ("csv", "text") and json_tensors.encoded_bytes(array, "data") > settings.max_memory_bytes:
         raise settings.too_large(f"The tensor has {array.size} values to print", "max_memory_bytes", "Ask for npy.")
     return join([write_tensor(array, options.format, options.order)])

@@ -1,7 +1,6 @@
 """A fit's request checked and packed in an ordinary worker, and the fit itself in a job's."""
 
 import json
-import os
 import time
 import uuid
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from gradpipe_service.parsing import parse_body
 from gradpipe_service.payloads import Payload, join
 from gradpipe_service.schemas.jobs import MinimizeRequest
 from gradpipe_service.store.arrays import Source, StoredArray
-from gradpipe_service.store.jobs import JobStore, PackedJob, file_key
+from gradpipe_service.store.jobs import PackedJob, file_key
 from gradpipe_service.store.pipelines import StoredPipeline
 from gradpipe_service.tasks.tensors import TensorLocator
 from gradpipe_service.workers.context import Context
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 
 REPORT_SECONDS = 0.05
 REPORTING_SHARE = 0.05  # of the time, at most, however large the point is
-NICENESS = 5
 
 
 class Plan(BaseModel):
@@ -73,20 +71,26 @@ def prepare(context: Context, compiled: "CompiledPipeline", body: Payload, id: s
         tensors=stored,
     )
     record = JobRecord(
-        id=id, name=name, request=digest, pipeline=compiled.id, method=options.method, created_at=time.time()
+        id=id,
+        name=name,
+        request=digest,
+        pipeline=compiled.id,
+        pipeline_name=compiled.pipeline.name,
+        model=context.model and context.model.label,
+        method=options.method,
+        created_at=time.time(),
     )
     return PackedJob(record, {"tensors": file, "plan": plan.model_dump_json().encode()}, refs)
 
 
 def fit(context: Context, record: JobRecord) -> tuple[Snapshot, Ending]:
     """Goes on from the job's saved point, and reports snapshots on the way."""
-    _yield_to_calls()
-    if (text := context.blobs.get(file_key(record.name, "plan"))) is None:
+    if (text := context.space.jobs.read(record, "plan")) is None:
         raise Error("not_found", "The store (GRADPIPE_STORE) has lost the job's request. Send it again.")
     plan = Plan.model_validate_json(bytes(text))
     compiled = context.load(StoredPipeline(record.pipeline, bytes(text)))
     problem = _problem(context, compiled, plan.tensors, plan.wrt, plan.batch)
-    _, saved = JobStore(context.blobs, context.tensors).with_snapshot(record.id)
+    _, saved = context.space.jobs.with_snapshot(record.id)
     start = problem.start if saved is None else State.from_arrays(read_fields(saved)["state"])
     report = Reporter(context, problem.unknowns)
     outcome = solve(problem.objective(plan.options.method), start, problem.box, plan.options, report)
@@ -139,8 +143,3 @@ def _store_together(tensors: Mapping[str, Source], key: str) -> tuple[Payload, d
 
     stored = {name: place(name, each) if isinstance(each, np.ndarray) else each for name, each in tensors.items()}
     return join([header, *data]), stored
-
-
-def _yield_to_calls() -> None:
-    """Lowers the priority of every thread of this worker, which is alone in its process group."""
-    os.setpriority(os.PRIO_PGRP, 0, os.getpriority(os.PRIO_PROCESS, os.getppid()) + NICENESS)

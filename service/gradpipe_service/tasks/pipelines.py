@@ -1,5 +1,6 @@
 """Compiling and explaining."""
 
+import pickle
 import time
 from typing import TYPE_CHECKING
 
@@ -10,26 +11,29 @@ from gradpipe.language.identity import pipeline_id
 from gradpipe.language.models import parse_pipeline
 from gradpipe_service.parsing import parse_with_unique_keys
 from gradpipe_service.payloads import Payload
-from gradpipe_service.schemas.pipelines import Compiled, Target
+from gradpipe_service.schemas.pipelines import Compiled, Route, Target
 from gradpipe_service.store.pipelines import StoredPipeline
+from gradpipe_service.workers.channel import Targets
 from gradpipe_service.workers.context import Context
 
 if TYPE_CHECKING:
     from gradpipe import CompiledPipeline
 
 
-def compile_pipeline(context: Context, body: Payload, target: Target) -> tuple[Compiled, StoredPipeline]:
+def compile_pipeline(
+    context: Context, body: Payload, target: Target, routes: tuple[Route, ...]
+) -> tuple[Compiled, StoredPipeline]:
     from gradpipe.runtime.targets import resolve_target  # Imports numba, which only a worker may.
 
     started = time.perf_counter()
     pipeline = parse_pipeline(parse_with_unique_keys(body))
     id = pipeline_id(pipeline, resolve_target(target))
-    was_loaded = id in context.loaded
+    was_loaded = id in context.loaded and not routes
     if not was_loaded:
-        context.loaded[id] = gradpipe.compile(pipeline, target, settings=context.settings)
+        context.loaded[id] = gradpipe.compile(pipeline, target, routes=routes, settings=context.settings)
     compiled = context.loaded[id]
     reply = Compiled(
-        id=id,
+        id=compiled.id,
         cached=was_loaded or compiled.cached,
         target=compiled.target,
         inputs=compiled.inputs,
@@ -37,8 +41,24 @@ def compile_pipeline(context: Context, body: Payload, target: Target) -> tuple[C
         gradient_signature=compiled.gradient_signature,
         seconds=time.perf_counter() - started,
     )
-    return reply, StoredPipeline(id, to_json(reply.model_dump() | {"pipeline": pipeline.document()}))
+    record = reply.model_dump() | {"pipeline": pipeline.document(), "created_at": time.time()}
+    return reply, StoredPipeline(compiled.id, to_json(record))
+
+
+def build(context: Context, order: bytes) -> bytes:
+    """The artifact that a call has asked for."""
+    from gradpipe.runtime.compiler import Compiler, with_deep_stack
+
+    pipeline, target, variant = pickle.loads(order)
+    compiler = Compiler(pipeline, target, context.settings)
+    return with_deep_stack(lambda: compiler.artifact(variant))
 
 
 def explain(context: Context, compiled: "CompiledPipeline") -> bytes:
     return to_json(compiled.explain())
+
+
+def describe_targets(_: Context) -> Targets:
+    from gradpipe.runtime import targets
+
+    return targets.describe_targets()

@@ -45,11 +45,11 @@ def run_json(context: Context, compiled: "CompiledPipeline", name: str, body: Pa
     batch, tensors = getattr(request, "batch", []), {}
     with _reader_and_runner(context, compiled, batch) as (reader, runner):
         for field in operation.tensor_fields:
-            if given := getattr(request, field):
-                declared = _cotangent_specs(compiled) if field == "cotangents" else compiled.inputs
-                batched = given if field == "cotangents" and batch else batch
-                tensors[field] = reader.read_all(field, given, declared, batched)
-                given.clear()  # As Python lists, they take several times the arrays' memory.
+            given = getattr(request, field)
+            declared = _cotangent_specs(compiled) if field == "cotangents" and given else compiled.inputs
+            batched = given if field == "cotangents" and batch else batch
+            tensors[field] = reader.read_all(field, given, declared, batched)
+            given.clear()  # As Python lists, they take several times the arrays' memory.
         delivery = _run(runner, operation, request, tensors)
 
     reply: dict[str, Any] = {field: {} for field in operation.result_fields}
@@ -82,7 +82,7 @@ def _reader_and_runner(
     with ExitStack() as holds:
 
         def hold(ref: str) -> None:
-            holds.enter_context(context.tensors.holds.during(ref, context.settings.max_run_seconds))
+            holds.enter_context(context.space.holds.during([ref]))
 
         yield TensorLocator(context, hold), ShardedPipeline(context, compiled)
 
@@ -119,7 +119,7 @@ def _read_binary(
         if name in tensors[field]:
             raise Error("invalid_request", f"The body gives {key!r:.100} twice. Remove one.", pointer)
         tensors[field][name] = reader.read_ref(source, pointer) if isinstance(source, str) else source
-    return tensors
+    return tensors | {"inputs": reader.with_bound(tensors["inputs"])}
 
 
 def _run(

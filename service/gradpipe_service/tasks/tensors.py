@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -10,10 +11,15 @@ from gradpipe.results import Arrays, TensorSpec
 from gradpipe_service import json_tensors
 from gradpipe_service.parsing import parse_json, validate
 from gradpipe_service.payloads import Payload, join
+from gradpipe_service.problems import pointing_at
 from gradpipe_service.schemas.tensors import Encoding, Tensor
 from gradpipe_service.settings import Settings
 from gradpipe_service.store.tensors import PackedTensor, pack
+from gradpipe_service.store.versions import TensorType
 from gradpipe_service.workers.context import Context
+
+# A smaller tensor is as quickly read and hashed again.
+WORTH_KEEPING_BYTES = 2**20
 
 
 class TensorReader:
@@ -27,10 +33,23 @@ class TensorReader:
     def read_all(
         self, field: str, tensors: Mapping[str, Tensor], declared: Iterable[TensorSpec], batch: Iterable[str] = ()
     ) -> Arrays:
+        """The field `inputs` includes those that the model binds."""
         specs, batched = {spec.name: spec for spec in declared}, set(batch)
-        return {
+        arrays = {
             name: self.read(tensor, pointer_to(field, name), specs.get(name), name in batched)
             for name, tensor in tensors.items()
+        }
+        return self.with_bound(arrays) if field == "inputs" else arrays
+
+    def with_bound(self, inputs: Arrays) -> Arrays:
+        """If the task was called by a model's name, the inputs that it binds are added, unless they are given."""
+        if not (model := self._context.model):
+            return inputs
+        given = {normalize("NFKC", name) for name in inputs}
+        return inputs | {
+            name: self.read_ref(tensor.ref, pointer_to("inputs", name), pinned=tensor)
+            for name, tensor in model.inputs.items()
+            if normalize("NFKC", name) not in given
         }
 
     def read(self, tensor: Tensor, pointer: str, spec: TensorSpec | None = None, batched: bool = False) -> np.ndarray:
@@ -43,18 +62,20 @@ class TensorReader:
             raise Error("invalid_request", detail, pointer)
         return array
 
-    def read_ref(self, ref: str, pointer: str) -> np.ndarray:
+    def read_ref(self, ref: str, pointer: str, pinned: TensorType | None = None) -> np.ndarray:
         if ref not in self._stored:
-            store, settings = self._context.tensors, self._context.settings
-            try:
-                self._stored_bytes += store.describe(ref).nbytes
-                if self._stored_bytes > settings.max_memory_bytes:
-                    what = f"The stored tensors of this request take {self._stored_bytes} bytes"
-                    raise settings.too_large(what, "max_memory_bytes", "Use smaller ones.")
-                self._stored[ref] = store.load(ref)
-            except Error as error:
-                raise Error(error.code, error.detail, pointer) from None
+            with pointing_at(pointer):
+                self._stored[ref] = self._fetch(ref, pinned)
         return self._stored[ref]
+
+    def _fetch(self, ref: str, pinned: TensorType | None) -> np.ndarray:
+        """A model's tensor can't have gone, so the store isn't asked."""
+        tensor, settings = pinned or self._context.space.tensors.describe(ref), self._context.settings
+        self._stored_bytes += tensor.nbytes
+        if self._stored_bytes > settings.max_memory_bytes:
+            what = f"The stored tensors of this request take {self._stored_bytes} bytes"
+            raise settings.too_large(what, "max_memory_bytes", "Use smaller ones.")
+        return self._context.loader.tensor(tensor, keep=bool(pinned) or tensor.nbytes >= WORTH_KEEPING_BYTES)
 
 
 class TensorLocator(TensorReader):
@@ -64,14 +85,10 @@ class TensorLocator(TensorReader):
         super().__init__(context)
         self._on_ref = on_ref
 
-    def read_ref(self, ref: str, pointer: str) -> Any:
-        if ref not in self._stored:
-            try:
-                self._stored[ref] = self._context.tensors.locate(ref)  # type: ignore[assignment]
-            except Error as error:
-                raise Error(error.code, error.detail, pointer) from None
-            self._on_ref(ref)
-        return self._stored[ref]
+    def _fetch(self, ref: str, pinned: TensorType | None) -> Any:
+        located = self._context.space.tensors.locate(ref)
+        self._on_ref(ref)
+        return located
 
 
 def json_reply(settings: Settings, reply: Any, arrays: Iterable[np.ndarray], encoding: Encoding) -> Payload:
@@ -83,7 +100,7 @@ def json_reply(settings: Settings, reply: Any, arrays: Iterable[np.ndarray], enc
     return join(json_tensors.encode(reply, encoding))
 
 
-def pack_upload(context: Context, array: np.ndarray) -> PackedTensor:
+def pack_upload(context: Context, array: np.ndarray, ttl_seconds: float | None = None) -> PackedTensor:
     """A user's tensor, checked against the limits and ready to save."""
     settings = context.settings
     if array.dtype not in json_tensors.DTYPE_NAMES:
@@ -92,7 +109,7 @@ def pack_upload(context: Context, array: np.ndarray) -> PackedTensor:
         raise settings.too_large(f"The tensor has {array.ndim} axes", "max_rank", "Merge some.")
     if max(array.shape, default=0) > settings.max_extent:
         raise settings.too_large(f"An axis has length {max(array.shape)}", "max_extent", "Split it.")
-    return pack(array)
+    return pack(array, ttl_seconds)
 
 
 def upload_json(context: Context, body: Payload) -> PackedTensor:
@@ -102,5 +119,5 @@ def upload_json(context: Context, body: Payload) -> PackedTensor:
 
 
 def download_json(context: Context, ref: str, encoding: Encoding) -> Payload:
-    array = context.tensors.load(ref)
+    array = context.space.tensors.load(ref)
     return json_reply(context.settings, array, [array], encoding)

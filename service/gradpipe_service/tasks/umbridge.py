@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,18 +16,22 @@ from gradpipe_service.parsing import parse_body
 from gradpipe_service.payloads import Payload, join
 from gradpipe_service.schemas.umbridge import ApplyHessian, ApplyJacobian, Evaluate, Gradient, ModelRequest
 from gradpipe_service.tasks.tensors import TensorReader
-from gradpipe_service.workers.context import Context
+from gradpipe_service.workers.context import Context, with_pipeline
+
+if TYPE_CHECKING:
+    from gradpipe import CompiledPipeline
 
 Reply = dict[str, Any]
 
 
 class Model:
-    """A pipeline under a request's `config`. Its vectors are the float outputs, and the float inputs not in there."""
+    """A pipeline under a request's `config`. Its vectors are the float outputs, and the free float inputs."""
 
-    def __init__(self, context: Context, request: ModelRequest) -> None:
+    def __init__(self, context: Context, compiled: "CompiledPipeline", request: ModelRequest) -> None:
         self._settings = context.settings
-        self._compiled = compiled = context.load(context.pipelines.get(request.name))
-        config = TensorReader(context).read_all("config", request.config, compiled.inputs)
+        self._compiled = compiled
+        reader = TensorReader(context)
+        config = reader.with_bound(reader.read_all("config", request.config, compiled.inputs))
         self._fixed = {spec.name: config[spec.name] for spec in compiled.inputs if spec.name in config}
         self._inputs = [spec for spec in compiled.inputs if spec.dtype in FLOATS and spec.name not in config]
         self._outputs = [spec for spec in compiled.outputs if spec.dtype in FLOATS]
@@ -118,7 +122,8 @@ def answer(context: Context, operation: str, body: Payload) -> Payload:
     """The protocol has no spelling for values that aren't finite; they are sent as its Python client reads them."""
     schema, method = OPERATIONS[operation]
     request = parse_body(schema, body)
-    return join([json.dumps(method(Model(context, request), request)).encode()])
+    model = with_pipeline(context, context.space.models.resolve(request.name), Model, request)
+    return join([json.dumps(method(model, request)).encode()])
 
 
 def _choose(specs: list[TensorSpec], position: int, field: str) -> TensorSpec:

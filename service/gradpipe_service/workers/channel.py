@@ -3,8 +3,9 @@
 import pickle
 import socket
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from gradpipe.errors import Error
 from gradpipe_service.payloads import INLINE_BYTES, Segment, join
@@ -12,10 +13,38 @@ from gradpipe_service.payloads import INLINE_BYTES, Segment, join
 LENGTH = struct.Struct("!I")
 MAX_SEGMENTS = 64
 
+Role = Literal["calls", "compiles", "jobs", "shards"]
+Targets = list[dict[str, str]]
+
+
+class Task(NamedTuple):
+    """`function(context, *arguments)`, in a space. `artifacts` are those that were built for it, by key."""
+
+    request_id: str | None
+    space: str
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    artifacts: dict[str, bytes]
+
 
 @dataclass(frozen=True)
 class Started:
-    targets: list[dict[str, str]]
+    targets: Targets
+
+
+@dataclass(frozen=True)
+class Loading:
+    """Brackets the time in which a worker loads a pipeline that is new to it."""
+
+    is_under_way: bool
+
+
+@dataclass(frozen=True)
+class Unbuilt:
+    """The outcome of a task that needs code which nobody has compiled. Only a worker may unpickle the `order`."""
+
+    key: str
+    order: bytes
 
 
 @dataclass(frozen=True)
@@ -30,9 +59,9 @@ class TimeLimit:
 
 @dataclass(frozen=True)
 class Finished:
-    """`spent` says that the worker holds so much that it should be replaced."""
+    """`spent` says that the worker holds so much, or is so likely broken, that it should be replaced."""
 
-    outcome: Any | Error
+    outcome: Any | Error | Unbuilt
     spent: bool
 
 

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import gradpipe
+from gradpipe_service.keys import DEFAULT_SPACE
 from gradpipe_service.settings import Settings
-from gradpipe_service.store import open_blobs
-from gradpipe_service.store.code import share_code
-from gradpipe_service.store.loader import Loader
-from gradpipe_service.store.pipelines import PipelineStore, StoredPipeline
-from gradpipe_service.store.tensors import TensorStore
-from gradpipe_service.workers.channel import Channel, Progress, TimeLimit
+from gradpipe_service.store.code import SharedCode
+from gradpipe_service.store.loader import Kept, Loader
+from gradpipe_service.store.pipelines import StoredPipeline
+from gradpipe_service.store.space import Space
+from gradpipe_service.store.versions import Version
+from gradpipe_service.workers.channel import Channel, Loading, Progress, TimeLimit
 
 if TYPE_CHECKING:
     from gradpipe import CompiledPipeline
@@ -20,27 +21,32 @@ T = TypeVar("T")
 
 
 class Context:
-    """A task's first argument.
+    """A task's first argument. Each space has its own, with its own compiled code, so that none can sense another's.
 
     Workers store nothing but holds and shared code. A task returns what it wants saved, so that no write is ever killed
     halfway and one process keeps the quota.
     """
 
-    def __init__(self, settings: Settings, channel: Channel) -> None:
+    def __init__(self, settings: Settings, space: Space, kept: Kept, channel: Channel) -> None:
+        if space.name != DEFAULT_SPACE:
+            settings = settings.model_copy(update={"cache_dir": settings.cache_dir / "spaces" / space.name})
         self.settings = settings
-        self.blobs = blobs = open_blobs(settings)
-        self.loader = Loader(blobs, settings)
-        self.pipelines = PipelineStore(blobs)
-        self.tensors = TensorStore(blobs)
-        if settings.shared_code_secret:
-            share_code(blobs, settings.shared_code_secret)
+        self.space = space
+        self.loader = Loader(space, kept, settings)
+        self.shared_code = SharedCode(space.blobs, settings.shared_code_secret) if settings.shared_code_secret else None
         self.loaded: dict[str, CompiledPipeline] = {}
+        self.model: Version | None = None
+        """What the running task was called as, if not by a pipeline's id."""
         self._channel = channel
 
     def load(self, stored: StoredPipeline) -> "CompiledPipeline":
         if stored.id not in self.loaded:
-            record = json.loads(stored.record)
-            self.loaded[stored.id] = gradpipe.compile(record["pipeline"], record["target"], settings=self.settings)
+            self._channel.send(Loading(True))
+            try:
+                record = json.loads(stored.record)
+                self.loaded[stored.id] = gradpipe.compile(record["pipeline"], record["target"], settings=self.settings)
+            finally:
+                self._channel.send(Loading(False))
         return self.loaded[stored.id]
 
     def report(self, progress: object) -> None:
@@ -53,4 +59,8 @@ class Context:
 
 
 def with_pipeline(context: Context, stored: StoredPipeline, task: Callable[..., T], *arguments: Any) -> T:
-    return task(context, context.load(stored), *arguments)
+    context.model = stored.model
+    try:
+        return task(context, context.load(stored), *arguments)
+    finally:
+        context.model = None
