@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: serve test deblur bench sdks cluster gpu-test arm-test lock
+.PHONY: serve test deblur bench sdks sdk-test image-test cluster gpu-test arm-test lock
 
 serve: .venv/.serve
 	$(BIN)/gradpipe serve $(ARGS)
@@ -26,13 +26,21 @@ bench: .venv/.test
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
 gpu-test: .venv/.test
+	$(INSTALL) "jax[cuda13]"
 	scripts/test-gpu.sh $(ARGS)
 
 arm-test: | $(BIN)/pip
 	PYTHON=$(BIN)/python scripts/test-arm.sh $(ARGS)
 
 sdks: .venv/.test
-	openapi/generate.sh
+	openapi/generate.sh $(ARGS)
+
+sdk-test: .venv/.test
+	$(INSTALL) openapi-generator-cli
+	scripts/test-sdks.sh $(ARGS)
+
+image-test:
+	scripts/test-image.sh
 
 # Pins what the environment holds now. Upgrade packages in it first.
 lock: .venv/.test

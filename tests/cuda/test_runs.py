@@ -158,10 +158,19 @@ def test_dlpack_both_ways(library):
     if library == "torch":
         y = module.from_dlpack(program.forward({"x": module.tensor(X, device="cuda")}).outputs["y"])
         assert y.is_cuda
+        assert module.from_dlpack(program.forward({"x": y}).outputs["y"], device="cuda:0").is_cuda
         y = y.cpu()
     else:
         y = module.numpy.from_dlpack(program.forward({"x": module.numpy.asarray(X)}).outputs["y"])
     np.testing.assert_array_equal(np.asarray(y), X**2)
+
+
+def test_dlpack_may_name_a_device():
+    y = compiled(SQUARES, strict()).forward({"x": Foreign(X)}).outputs["y"]
+    np.testing.assert_array_equal(np.from_dlpack(y, device="cpu"), X**2)
+    for refused in {"dl_device": (1, 0), "copy": False}, {"dl_device": (2, 1)}:
+        with pytest.raises(BufferError):
+            y.__dlpack__(**refused)
 
 
 def test_threads_may_call_at_once(target):

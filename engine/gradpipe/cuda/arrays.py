@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gradpipe.cuda.device import Device
 
-DLPACK_CUDA, DLPACK_MANAGED = 2, 13
+DLPACK_CPU, DLPACK_CUDA, DLPACK_MANAGED = 1, 2, 13
 LEGACY_STREAM = 1
 
 
@@ -54,8 +54,15 @@ class DeviceArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA, 0
 
-    def __dlpack__(self, **options: Any) -> Any:
-        from cuda.core.utils import StridedMemoryView
+    def __dlpack__(self, *, dl_device: tuple[int, int] | None = None, copy: bool | None = None, **options: Any) -> Any:
+        """It is shared with a consumer on its own device, and copied for one on the host."""
+        if dl_device and dl_device[0] == DLPACK_CPU:
+            if copy is False:
+                raise BufferError("An array on the GPU can't be given to the host without a copy.")
+            return np.asarray(self).__dlpack__(max_version=options.get("max_version"))
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("This array can be shared on its own GPU, or copied to the host.")
+        from cuda.core.utils import StridedMemoryView  # It refuses any dl_device, even the array's own.
 
         with self._device.current():
             return StridedMemoryView.from_cuda_array_interface(self, stream_ptr=-1).__dlpack__(**options)

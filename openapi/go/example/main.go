@@ -1,4 +1,4 @@
-// Compiles a pipeline, takes a gradient and reads an error. Usage: go run ./example URL
+// Publishes a model, takes its gradient and reads an error. Usage: go run ./example URL
 package main
 
 import (
@@ -12,8 +12,9 @@ import (
 )
 
 func withLoss(expr string) gradpipe.Pipeline {
+	dtype := "float64"
 	return gradpipe.Pipeline{
-		Inputs:  []gradpipe.Input{{Name: "x", Dtype: gradpipe.PtrString("float64"), Shape: []string{"N"}}},
+		Inputs:  []gradpipe.Input{{Name: "x", Dtype: &dtype, Shape: []string{"N"}}, {Name: "w", Dtype: &dtype}},
 		Stages:  []gradpipe.Stage{{Name: gradpipe.PtrString("loss"), Expr: &expr}},
 		Outputs: []string{"loss"},
 	}
@@ -24,13 +25,21 @@ func main() {
 	configuration.Servers = gradpipe.ServerConfigurations{{URL: os.Args[1]}}
 	client, ctx := gradpipe.NewAPIClient(configuration), context.Background()
 
-	compiled, _, err := client.PipelinesAPI.Compile(ctx).Pipeline(withLoss("sum(x * x)")).Execute()
+	compiled, _, err := client.PipelinesAPI.Compile(ctx).Pipeline(withLoss("sum(w * x * x)")).Execute()
 	if err != nil {
 		log.Fatal(err)
 	}
+	version := gradpipe.NewPublishRequest(compiled.Id)
+	version.SetInputs(map[string]gradpipe.Tensor{"w": {Data: []float64{2}}})
+	model, _, err := client.ModelsAPI.PublishModel(ctx, "squares").PublishRequest(*version).Execute()
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	label := fmt.Sprintf("squares@%d", model.Version)
 	request := gradpipe.NewGradientRequest()
 	request.SetInputs(map[string]gradpipe.Tensor{"x": {Data: []float64{0.123456789012, -2.5}}})
-	result, _, err := client.RunsAPI.Gradient(ctx, compiled.Id).GradientRequest(*request).Execute()
+	result, _, err := client.RunsAPI.Gradient(ctx, label).GradientRequest(*request).Execute()
 	if err != nil {
 		log.Fatal(err)
 	}

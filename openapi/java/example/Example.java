@@ -1,7 +1,8 @@
-// Compiles a pipeline, takes a gradient and reads an error. Usage: java -cp CLASSPATH example/Example.java URL
+// Publishes a model, takes its gradient and reads an error. Usage: java -cp CLASSPATH example/Example.java URL
 
 import gradpipe.sdk.ApiClient;
 import gradpipe.sdk.ApiException;
+import gradpipe.sdk.api.ModelsApi;
 import gradpipe.sdk.api.PipelinesApi;
 import gradpipe.sdk.api.RunsApi;
 import gradpipe.sdk.model.*;
@@ -11,6 +12,7 @@ public class Example {
     static Pipeline withLoss(String expr) {
         return new Pipeline()
                 .addInputsItem(new Input().name("x").dtype(Input.DtypeEnum.FLOAT64).addShapeItem("N"))
+                .addInputsItem(new Input().name("w").dtype(Input.DtypeEnum.FLOAT64))
                 .addStagesItem(new Stage().name("loss").expr(expr))
                 .addOutputsItem("loss");
     }
@@ -20,13 +22,16 @@ public class Example {
         client.updateBaseUri(arguments[0]);
         var pipelines = new PipelinesApi(client);
 
-        var compiled = pipelines.compile(withLoss("sum(x * x)"), null);
+        var compiled = pipelines.compile(withLoss("sum(w * x * x)"), null, null);
+        var version = new PublishRequest().pipeline(compiled.getId()).putInputsItem("w", new Tensor().data(List.of(2.0)));
+        var label = "squares@" + new ModelsApi(client).publishModel("squares", version).getVersion();
+
         var request = new GradientRequest().putInputsItem("x", new Tensor().data(List.of(0.123456789012, -2.5)));
-        var gradient = new RunsApi(client).gradient(compiled.getId(), request).getGradients().get("x").getData();
+        var gradient = new RunsApi(client).gradient(label, request).getGradients().get("x").getData();
         System.out.println(gradient.get(0) + " " + gradient.get(1));
 
         try {
-            pipelines.compile(withLoss("sum(x * y)"), null);
+            pipelines.compile(withLoss("sum(x * y)"), null, null);
         } catch (ApiException refusal) {
             var problem = client.getObjectMapper().readValue(refusal.getResponseBody(), Problem.class);
             System.out.println(problem.getCode() + " " + problem.getPointer() + " " + problem.getColumn());
