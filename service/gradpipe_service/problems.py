@@ -1,5 +1,6 @@
 """Errors as `application/problem+json`."""
 
+import asyncio
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,8 @@ STATUS: dict[Code, int] = {
 }
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 WORTH_A_RETRY = {code for code, status in STATUS.items() if status == 503}
+# Clients that ignore Retry-After would otherwise keep the event loop busy with refusing them.
+REFUSAL_PAUSE_SECONDS = 0.25
 CLIENT_LEFT = 499
 CODE_IN_SCOPE = "gradpipe.code"  # For the request's line in the log.
 # An error must not echo a request's bulk.
@@ -81,6 +84,8 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(Error)
     async def on_error(request: Request, error: Error) -> Response:
         request.scope[CODE_IN_SCOPE] = error.code
+        if error.code == "overloaded" and not request.scope["path"].startswith("/health/"):
+            await asyncio.sleep(REFUSAL_PAUSE_SECONDS)
         return response(error)
 
     @app.exception_handler(RequestValidationError)

@@ -30,7 +30,9 @@ def compile_pipeline(
     id = pipeline_id(pipeline, resolve_target(target))
     was_loaded = id in context.loaded and not routes
     if not was_loaded:
-        context.loaded[id] = gradpipe.compile(pipeline, target, routes=routes, settings=context.settings)
+        context.loaded[id] = gradpipe.compile(
+            pipeline, target, routes=("forward", "gradient", *routes), settings=context.settings
+        )
     compiled = context.loaded[id]
     reply = Compiled(
         id=compiled.id,
