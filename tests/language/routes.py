@@ -33,16 +33,19 @@ def assert_close(actual, expected, tolerance):
     np.testing.assert_allclose(np.asarray(actual), expected, rtol=0, atol=tolerance * scale)
 
 
-def assert_routes_agree(text, values, routes=ROUTES, target=None, literal_axes=0):
-    """The last `literal_axes` extents of each input are declared as numbers, and the others as sizes."""
+def assert_routes_agree(text, values, routes=ROUTES, target=None, literal_axes=0, stages=None, tolerance=1e-7):
+    """The last `literal_axes` extents of each input are declared as numbers, and the others as sizes.
+
+    `stages` may stand in for the text, and must mean the same.
+    """
     values = {name: np.asarray(value) for name, value in values.items()}
     inputs = [declare(name, value) for name, value in values.items()]
     for declared, value in zip(inputs, values.values(), strict=True):
         first = max(value.ndim - literal_axes, 0)
         declared["shape"][first:] = value.shape[first:]
-    program, rng = compiled(pipeline(text, inputs=inputs), target), np.random.default_rng(1)
+    program, rng = compiled(pipeline(stages or text, inputs=inputs), target), np.random.default_rng(1)
     is_narrow = any(value.dtype in (np.float32, np.complex64) for value in values.values())
-    tolerance = 2e-4 if is_narrow else 1e-7
+    tolerance = 2e-4 if is_narrow else tolerance
     wide = {name: value * np.float64(1) if value.dtype.kind in "fc" else value for name, value in values.items()}
     expected, actual = meaning(text, wide), np.asarray(program.forward(values).outputs["y"])
     assert (actual.shape, actual.dtype) == (expected.shape, meaning(text, values).dtype)

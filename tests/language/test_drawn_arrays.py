@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from language.harness import run
 from language.numpy_meaning import meaning
-from language.routes import assert_close, assert_routes_agree
+from language.routes import assert_close, assert_routes_agree, slope
 
 PICKS = st.sampled_from
 
@@ -96,3 +96,40 @@ def test_the_lowered_program_means_what_numpy_does(drawn):
 @given(expressions(), st.integers(0, 3))
 def test_compiled_code_and_its_gradient_agree_with_numpy(drawn, literal_axes):
     assert_routes_agree(*drawn, ("gradient",), literal_axes=literal_axes)
+
+
+def as_derivatives(text, x):
+    """Stages that each give the slope of sum(u * cos(u)) along x, where u is the expression."""
+    value = {"name": "u", "expr": text}
+    return [
+        [value, {"name": "e", "expr": "sum(u * cos(u))"}, {"name": "y", "expr": f"sum(grad(e, {x}) * {x})"}],
+        [value, {"name": "y", "expr": f"sum((cos(u) - u * sin(u)) * jvp(u, {x}, {x}))"}],
+        [value, {"name": "y", "expr": f"sum(vjp(u, {x}, cos(u) - u * sin(u)) * {x})"}],
+    ]
+
+
+@pytest.mark.fuzz
+@settings(max_examples=40)
+@given(expressions(), st.integers(0, 2))
+def test_derivatives_as_values_agree_with_differences(drawn, form):
+    text, values = drawn
+
+    def loss(point):
+        return np.sum((u := meaning(text, point)) * np.cos(u))
+
+    assert_close(run(as_derivatives(text, "ax")[form], values), slope(loss, values, {"ax": values["ax"]}), 1e-5)
+
+
+@pytest.mark.fuzz
+@settings(max_examples=2)
+@given(expressions(), PICKS(["newton", "cg", "gmres", "explicit", "stiff"]))
+def test_solvers_whose_answer_is_the_drawn_expression(drawn, method):
+    text, values = drawn
+    state = {"name": "u", "init": f"0 * {text}"}
+    if method in ("explicit", "stiff"):
+        stages = [{"kind": "ode", "times": "[0, log(2)]", "state": [state | {"rate": f"2 * {text} - u"}]}]
+    else:
+        residual = f"2 * (u - {text})" if method == "cg" else f"u + tanh(u) - {text} - tanh({text})"
+        stages = [{"kind": "root", "state": [state | {"residual": residual}]}]
+    stages = [stages[0] | {"method": method}, {"name": "y", "expr": "u[1]" if "times" in stages[0] else "u"}]
+    assert_routes_agree(text, values, ("gradient",), stages=stages, tolerance=1e-6)

@@ -91,6 +91,11 @@ def test_small_matrices_are_generated_code(text):
     assert_routes_agree(text, operands(text, (19,), 3), ("gradient",), literal_axes=2)
 
 
+def test_larger_ones_are_loops():
+    text = "solve(a, b) + solve_triangular(cholesky(p), b, lower=True)"
+    assert_routes_agree(text, operands(text, (3,), 9), ("gradient",), literal_axes=2)
+
+
 def test_many_transforms_of_a_power_of_two_are_generated_code():
     program = compiled(pipeline("fft2(x) + 1j * ifft(x, axis=0)", {"x": np.ones((1, 1), np.complex128)}))
     for shape in [(16, 32), (64, 17), (4, 16), (8, 40), (3, 5)]:

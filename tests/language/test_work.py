@@ -1,4 +1,4 @@
-"""No spelling repeats a reduction for variables that it doesn't use. The interpreter counts the stores."""
+"""No spelling repeats a reduction for variables that it doesn't use. The interpreter counts loads and stores."""
 
 import numpy as np
 import pytest
@@ -46,13 +46,13 @@ def stepping(following):
     ],
 )
 def test_work_grows_as_numpys_does(stage, same_as, order, monkeypatch):
-    counts, position = [], Machine.position
+    counts, locate = [], Machine.locate
 
     def counting(*arguments):
         counts[-1] += 1
-        return position(*arguments)
+        return locate(*arguments)
 
-    monkeypatch.setattr(Machine, "position", counting)
+    monkeypatch.setattr(Machine, "locate", counting)
     for n in (4, 8):
         counts.append(0)
         assert_same(run(stage, square(n)), meaning(same_as or stage, square(n)))

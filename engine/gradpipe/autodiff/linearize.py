@@ -122,8 +122,12 @@ def linearize(block: Block, seeds: Mapping[Tensor, Tensor]) -> tuple[Block, dict
 
 def linear_tensors(block: Block, tangents: Iterable[Tensor]) -> frozenset[Tensor]:
     """The tangents of a linearized block, and the temporaries that calls' rules compute from them."""
-    linear = set(tangents)
-    for statement in walk(block):
-        if isinstance(statement, Store | Call) and not linear.isdisjoint(statement.reads):
-            linear |= statement.writes
+    linear, size = set(tangents), -1
+    while size != len(linear):
+        size = len(linear)
+        for statement in walk(block):
+            if isinstance(statement, Store | Call) and not linear.isdisjoint(statement.reads):
+                linear |= statement.writes
+            elif isinstance(statement, Loop):
+                linear.update(*(pair for c in statement.carries if linear & (pair := {c.state, c.next})))
     return frozenset(linear)

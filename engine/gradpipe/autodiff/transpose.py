@@ -8,6 +8,7 @@ takes over that tensor, since the tangents themselves are gone.
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
+from gradpipe.autodiff.growth import GrowthWatch
 from gradpipe.autodiff.linearize import linear_tensors
 from gradpipe.autodiff.tape import Changing, Step, is_short, reverse_loop, varying
 from gradpipe.ir import build
@@ -52,6 +53,7 @@ class Passes:
 class Transposer:
     linear: frozenset[Tensor]
     enclosing: Changing = frozenset()
+    watch: GrowthWatch | None = None
 
     def block(self, block: Block) -> Passes:
         parts = [self.statement(statement) for statement in block]
@@ -87,7 +89,11 @@ class Transposer:
                 counting, counted = count_first(statement)
                 inner = self.reverse_counted(counted)
                 added = tuple(ordered(writes(counting) - statement.writes))
-                return Passes(counting + inner.forward, inner.backward, added + inner.added)
+                states = (carry.state for carry in statement.carries if carry.state in self.linear)
+                backward = (
+                    self.watch.around(inner.backward, states) if self.watch and not self.enclosing else inner.backward
+                )
+                return Passes(counting + inner.forward, backward, added + inner.added)
         raise AssertionError(type(statement).__name__)
 
     def primal(self, block: Iterable[Statement]) -> Block:
@@ -219,12 +225,12 @@ def only_writing(block: Block, tensors: Set[Tensor]) -> Block:
     return without_writes(block, writes(block) - tensors)
 
 
-def transpose(block: Block, tangents: Iterable[Tensor], seed: Block) -> Block:
+def transpose(block: Block, tangents: Iterable[Tensor], seed: Block, watch: GrowthWatch | None = None) -> Block:
     """The forward pass, then the backward one. `seed` adds the cotangents to the outputs' adjoints.
 
     y[i] = x[at[i]] * w[i]; d_y[i] = w[i] * d_x[at[i]]  ->  y[i] = ...; d_x[at[i]] += w[i] * d_y[i]
     """
-    transposer = Transposer(linear_tensors(block, tangents))
+    transposer = Transposer(linear_tensors(block, tangents), watch=watch)
     verify_single_assignment(block, transposer.linear)
     passes = transposer.block(block)
     adjoints = ordered(reads(block) | writes(block) | writes(seed))

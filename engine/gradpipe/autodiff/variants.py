@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from gradpipe.autodiff.growth import GrowthWatch
 from gradpipe.autodiff.linearize import linearize
 from gradpipe.autodiff.transpose import transpose
 from gradpipe.errors import pointer_to
@@ -50,10 +51,12 @@ def gradient(program: Program, wrt: Iterable[Tensor], cotangents: Sequence[Seed]
         if seed.tensor in tangents:
             seeding += copy(tangents[seed.tensor], parameter.tensor, "add")
     useful = sliced(block, {*program.results, *writes(seeding)})
-    body = transpose(useful, tangents.values(), seeding)
+    body = transpose(useful, tangents.values(), seeding, watch := GrowthWatch())
     body += zeros(ordered(set(seeds.values()) - writes(body)))
     outputs = (*program.outputs, *seeds.values())
-    return replace(program, parameters=(*program.parameters, *parameters), body=body, outputs=outputs)
+    return Program(
+        (*program.parameters, *parameters), watch.start() + body, outputs, (*program.notices, *watch.notices)
+    )
 
 
 def jvp(program: Program, tangents: Iterable[Seed], of: Iterable[Tensor]) -> Program:

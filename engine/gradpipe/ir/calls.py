@@ -42,7 +42,31 @@ class Callee:
         return Call(self.name, arguments, results)
 
 
-CALLEES: dict[str, Callee] = {}
+class Closure(str):
+    """The name of a callee that holds statements of one program, such as a solver's residual. It carries its record.
+
+    Such a callee always has an expansion, and that is its meaning. Beside its results it may set notices' flags.
+    """
+
+    record: Callee
+
+    @staticmethod
+    def of(name: str, *rules: Any) -> "Closure":
+        """The rules are its tangent, its transpose and its expansion."""
+        closure = Closure(name)
+        closure.record = Callee(name, NotImplemented, NotImplemented, *rules)
+        return closure
+
+
+class Callees(dict[str, Callee]):
+    def __missing__(self, name: Closure) -> Callee:
+        return name.record
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, Closure) or super().__contains__(name)
+
+
+CALLEES = Callees()
 
 
 def register(callee: Callee) -> Callee:

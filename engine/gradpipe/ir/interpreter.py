@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradpipe.ir.analysis.dependence import ASSIGN, LOAD
-from gradpipe.ir.calls import compute
+from gradpipe.ir.calls import Callee, Closure, compute
 from gradpipe.ir.dtypes import DTYPES, FLOATS, INT, convert
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor
 from gradpipe.ir.operators import OPERATORS
@@ -169,6 +169,8 @@ class Machine:
                 elements[position] = new
             case Check(ok, fault, details):
                 self.check(ok, fault, details, known)
+            case Call(Closure(record=Callee(expansion=expand))) if expand:
+                self.run(expand(statement, lambda extent: self.value(extent, {})) or ())
             case Call(callee, arguments, results):
                 computed = [np.empty(self.array(result).shape, result.dtype) for result in results]
                 compute(callee, [self.array(argument).numpy() for argument in arguments], computed)

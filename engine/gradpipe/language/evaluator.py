@@ -152,7 +152,7 @@ class Evaluator:
         entry, by_position, by_name = BUILTINS[node.name], list[Any](), {}
         for name, argument in node.arguments:
             parameter = entry.parameters[name]
-            (convert,) = parameter.annotation.__metadata__
+            convert = parameter.annotation.__metadata__[0]
             value = convert(self.use(f"The argument `{name}` of {node.name}", argument.place), self.evaluate(argument))
             if parameter.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
                 by_position.append(value)

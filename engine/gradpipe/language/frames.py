@@ -8,8 +8,8 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.dtypes import BOOL
-from gradpipe.ir.expr import Expr, Tensor, Var
-from gradpipe.ir.statements import Check, For, Statement, guarded
+from gradpipe.ir.expr import Expr, Tensor, Var, ordered
+from gradpipe.ir.statements import Block, Check, For, Statement, guarded, writes
 from gradpipe.language.deferred import Range
 
 ALWAYS = build.const(True, BOOL)
@@ -98,9 +98,27 @@ class Frame:
     def allocate(self, name: str, dtype: str, shape: Sequence[Expr], stage: str) -> Tensor:
         """A tensor to be written here, which is a local of the innermost loop."""
         tensor = Tensor(name, dtype, tuple(shape), stage)
+        self.declare(tensor)
+        return tensor
+
+    def declare(self, tensor: Tensor) -> None:
         self.homes[tensor] = self
         next((frame for frame in reversed(self.path) if isinstance(frame.header, Range)), self).locals.append(tensor)
-        return tensor
+
+    def adopt(self, block: Sequence[Statement]) -> None:
+        """Emit statements that were made elsewhere, with tensors of their own."""
+        self.emit(*block)
+        for tensor in ordered(writes(block) - self.homes.keys()):
+            self.declare(tensor)
+
+    def history(self) -> Block:
+        """What has run when this place is reached. The states of the loops around it count as given."""
+        return tuple(
+            statement
+            for frame in self.path
+            for statement in frame.statements
+            if not any(self.homes.get(tensor) in self.path[frame.depth + 1 :] for tensor in statement.writes)
+        )
 
     @contextmanager
     def enter(self, header: Range | Expr) -> Iterator["Frame"]:

@@ -13,20 +13,21 @@ from gradpipe.language import tree
 from gradpipe.language.arrays import Array
 from gradpipe.language.context import Binding, Context
 from gradpipe.language.deferred import Range, domain_of
+from gradpipe.language.elements import Elements
 from gradpipe.language.evaluator import Evaluator, shape, size
 from gradpipe.language.frames import Frame
 from gradpipe.language.shapes import demand_not_huge, demand_not_negative, stretched
-from gradpipe.language.tensors import Elements, whole_array
+from gradpipe.language.tensors import whole_array
 
 LowerStages = Callable[[Context, Sequence[tree.Stage]], None]
 
 
-def lower_loop(context: Context, loop: tree.Loop, lower_stages: LowerStages) -> None:
-    """Binds the symbols that the loop defines."""
+def lower_loop(context: Context, loop: tree.Loop, lower_one: Callable[[Context], None]) -> None:
+    """Binds the symbols that a loop or a solver defines, with `lower_one` for each element if it has an `index`."""
     stage = context.caller or next((symbol.name for symbol in loop.defines), "")
-    context = replace(context, place=loop.place, stage=stage, title=f"The loop at {loop.place.pointer}")
+    context = replace(context, place=loop.place, stage=stage, title=f"The {loop.kind} at {loop.place.pointer}")
     if not loop.index:
-        Steps(context, loop).lower(lower_stages)
+        lower_one(context)
         return
     bindings, extents = context.unit.bindings, shape(context, loop.shape)
     formals = [context.bind_variable(symbol) for symbol in loop.index]
@@ -34,7 +35,7 @@ def lower_loop(context: Context, loop: tree.Loop, lower_stages: LowerStages) -> 
         index = [site.value(formal) for formal in formals]
         bindings.update(zip(loop.index, (Binding(Array.scalar(i)) for i in index), strict=True))
         element = context.inside(site.frame)
-        Steps(element, loop).lower(lower_stages)
+        lower_one(element)
         for symbol in loop.defines:
             own = bindings[symbol]
             elements = Elements.of(own.array)
@@ -43,11 +44,17 @@ def lower_loop(context: Context, loop: tree.Loop, lower_stages: LowerStages) -> 
             bindings[symbol] = Binding(Array.of(symbol.name, *gathered), own.boundary)
 
 
+def lower_steps(context: Context, loop: tree.Loop, lower_stages: LowerStages) -> None:
+    Steps(context, loop).lower(lower_stages)
+
+
 class Steps:
     """Builds one `Loop`. What it needs beforehand goes to the `outside` frame while the `body` is still open."""
 
     def __init__(self, outside: Context, loop: tree.Loop) -> None:
         self.outside, self.loop, self.bindings = outside, loop, outside.unit.bindings
+        assert loop.steps
+        self.given_steps = loop.steps
         self.steps = demand_not_negative(outside, loop.steps.place, size(outside, loop.steps, "`steps`"), "`steps`")
         outside.unit.spellings.setdefault(self.steps, loop.steps.text)
         self.counter = build.loop_var(loop.counter.name if loop.counter else "step", 0, self.steps)
@@ -150,7 +157,7 @@ class Steps:
                 "each element, a shape can't; give it fixed `steps` and no `while`"
             )
         if not self.count:
-            demand_not_huge(context, self.loop.steps.place, self.steps)
+            demand_not_huge(context, self.given_steps.place, self.steps)
         return self.steps_run
 
     def goes_on(self, node: tree.Node) -> Expr:

@@ -15,13 +15,13 @@ from gradpipe.language import tree
 from gradpipe.language.arrays import Array
 from gradpipe.language.context import Binding, Context, Unit
 from gradpipe.language.deferred import domain_of
+from gradpipe.language.elements import Elements
 from gradpipe.language.graph import sources, stage_graph
 from gradpipe.language.models import Pipeline
 from gradpipe.language.resolver import resolve
 from gradpipe.language.shapes import spelt
 from gradpipe.language.signatures import bind_inputs
 from gradpipe.language.stages import call_block, lower_stages
-from gradpipe.language.tensors import Elements
 from gradpipe.language.values import of_exprs
 from gradpipe.results import TensorSpec
 from gradpipe.settings import EngineSettings

@@ -155,11 +155,14 @@ class Function(Part):
 
 
 class LoopState(Part):
-    """A tensor that a loop carries from step to step."""
+    """A tensor that a loop carries from step to step, or that a solver finds."""
 
     name: Text = Field(description="Its name inside the loop, and that of its final value after it.")
     init: Text = Field(description="A whole-array expression: its value before the first step.")
-    next: Text = Field(description="A whole-array expression: its value in the next step.")
+    next: Omissible[Text] = optional("Loop: a whole-array expression, its value in the next step.")
+    residual: Omissible[Text] = optional("Root: a whole-array expression of its shape, which is to be zero.")
+    preconditioner: Omissible[Text] = optional("Root, with cg or gmres: multiplies its residual. Omitted: 1.")
+    rate: Omissible[Text] = optional("ODE: a whole-array expression, its derivative in time.")
     dtype: Omissible[Dtype] = optional("The type that `init` is cast to.")
     shape: Omissible[list[Size]] = optional(f"The shape that `init` is broadcast to. {SHAPE}")
     boundary: Omissible[Boundary] = optional(BOUNDARY)
@@ -176,7 +179,7 @@ class LoopResult(Part):
 class Stage(Part):
     """One step of a pipeline. Its `kind` decides which of the other fields apply."""
 
-    kind: Omissible[Literal["map", "scan", "scatter", "loop"]] = optional("Omitted: map.")
+    kind: Omissible[Literal["map", "scan", "scatter", "loop", "root", "ode"]] = optional("Omitted: map.")
     name: Omissible[Text] = optional("The tensor that a map, scan or scatter defines.")
     names: Omissible[list[Text]] = optional("Map: in place of `name`, one for each result of a call that has several.")
     index: Omissible[list[Text]] = optional(
@@ -192,12 +195,21 @@ class Stage(Part):
     at: Omissible[list[Text]] = optional("Scatter: the target element, one integer expression for each axis.")
     combine: Omissible[Literal["sum", "max", "min"]] = optional("Scatter: how contributions meet. Omitted: sum.")
     counter: Omissible[Text] = optional("Loop: a name for the step's number, from 0.")
-    steps: Omissible[Size] = optional("Loop: a size expression or an integer; with `while`, the most that may run.")
-    state: Omissible[list[LoopState]] = optional("Loop: what it carries from step to step.")
-    stages: Omissible[list["Stage"]] = optional("Loop: the stages that each step runs first.")
+    steps: Omissible[Size] = optional(
+        "Loop and solvers: a size expression or an integer; with `while`, the most that may run."
+    )
+    state: Omissible[list[LoopState]] = optional("Loop and solvers: what it carries from step to step.")
+    stages: Omissible[list["Stage"]] = optional("Loop and solvers: the stages that each step runs first.")
     while_: Omissible[Text] = optional("Loop: a scalar, tested after each step; false ends the loop.", alias="while")
     results: Omissible[list[LoopResult]] = optional("Loop: values gathered over the steps.")
-    count: Omissible[Text] = optional("Loop: a name for the number of steps run.")
+    count: Omissible[Text] = optional("Loop and solvers: a name for the number of steps run.")
+    method: Omissible[Literal["newton", "cg", "gmres", "explicit", "stiff"]] = optional(
+        "Root: newton (if omitted), cg or gmres. ODE: explicit (if omitted) or stiff."
+    )
+    tolerance: Omissible[Number] = optional("Root and ODE: the relative tolerance.")
+    absolute_tolerance: Omissible[Number] = optional("ODE: the absolute tolerance of each step.")
+    time: Omissible[Text] = optional("ODE: a name for the time.")
+    times: Omissible[Text] = optional("ODE: a whole-array expression for the times at which the states are wanted.")
     description: Omissible[Text] = optional("Free text.")
 
 

@@ -11,6 +11,7 @@ from gradpipe.ir.dtypes import INT, RANGES
 from gradpipe.language import tree
 from gradpipe.language.advice import CONSTANTS, FUNCTIONS, for_attribute, for_function
 from gradpipe.language.builtins import BUILTINS
+from gradpipe.language.builtins.table import NAME
 from gradpipe.language.operations import OPERATIONS
 from gradpipe.language.reductions import REDUCTIONS
 from gradpipe.language.scopes import Scope, counted, quoted
@@ -250,7 +251,11 @@ class Parser:
         for parameter, argument in bound_arguments(name, given, keywords, place):
             if parameter == "dtype" and isinstance(argument, ast.Name):
                 argument = ast.copy_location(ast.Constant(argument.id), argument)
-            arguments.append((parameter, self.node(argument, scope)))
+            arguments.append((parameter, node := self.node(argument, scope)))
+            if NAME in BUILTINS[name].parameters[parameter].annotation.__metadata__:
+                if not isinstance(node, tree.Name):
+                    raise node.place.error(f"The `{parameter}` of {name} must be a name; make it a stage of its own")
+                self.usage.derivatives += parameter == "x"
         self.count_repeats(name, before)
         return tree.Builtin(place, name, tuple(arguments))
 

@@ -15,12 +15,18 @@ from gradpipe.language.tree import Declaration, Node, Place, Symbol, Usage
 from gradpipe.settings import EngineSettings
 
 TENSOR_FIELDS = {"name", "shape", "expr", "dtype", "boundary"}
+LOOP_FIELDS = {"index", "shape", "steps", "state", "stages", "count"}
 FIELDS = {
     "map": TENSOR_FIELDS | {"index", "names"},
     "scan": TENSOR_FIELDS | {"index", "reverse"},
     "scatter": TENSOR_FIELDS | {"over", "at", "combine"},
-    "loop": {"index", "shape", "counter", "steps", "state", "stages", "while_", "results", "count"},
+    "loop": LOOP_FIELDS | {"counter", "while_", "results"},
+    "root": LOOP_FIELDS | {"method", "tolerance"},
+    "ode": LOOP_FIELDS | {"method", "tolerance", "absolute_tolerance", "time", "times"},
 }
+# A state's own fields, of which it needs the first, and each solver's methods, of which the first is the default.
+STATE_FIELDS = {"loop": ("next",), "root": ("residual", "preconditioner"), "ode": ("rate",)}
+METHODS = {"root": ("newton", "cg", "gmres"), "ode": ("explicit", "stiff")}
 IN_A_FUNCTION = "a function sees only its arguments and the pipeline's inputs, sizes and params"
 IN_A_BLOCK = "a block sees only its own names and the pipeline's params"
 
@@ -121,6 +127,8 @@ class Resolver:
                 f"{quoted(function.name)} has `derivatives`, so it can't read the float input {quoted(read[0])}; "
                 "pass that as an argument"
             )
+        if usage.derivatives:
+            raise place.error("A function can't take a derivative, since it has no stages; use a block")
         usage.reads = {symbol for symbol in usage.reads if symbol.role in ("input", "param")}
         self.check_size(usage, place)
         return tree.Function(function.name, arguments, value, derivatives, usage)
@@ -152,7 +160,9 @@ class Resolver:
         for k, stage in enumerate(stages):
             check_fields(stage, place / k)
             usage = Usage()
-            resolve_stage = self.loop if stage.kind == "loop" else self.unpack if stage.names else self.tensor_stage
+            resolve_stage = (
+                self.loop if stage.kind in STATE_FIELDS else self.unpack if stage.names else self.tensor_stage
+            )
             resolved.append(resolve_stage(stage, place / k, scope, usage))
             total.include(usage)
             self.check_size(total, place / k)
@@ -207,12 +217,14 @@ class Resolver:
         return tree.Scatter(tensor, tuple(over), tuple(at), stage.combine or "sum", value)
 
     def loop(self, stage: models.Stage, place: Place, scope: Scope, usage: Usage) -> tree.Loop:
+        kind = stage.kind or "loop"
         if bool(stage.index) != bool(stage.shape):
-            raise place.error("A loop that runs once for each element needs both `index` and `shape`")
+            raise place.error(f"A {kind} stage that runs once for each element needs both `index` and `shape`")
         control, before = Usage(), Scope(scope)  # `control` is what decides the number of steps
         shape = self.shape(stage.shape, place / "shape", scope, control) or ()
         index = self.index(stage, place, before)
-        steps = self.extent(required(stage.steps, "steps", place), place / "steps", before, control)
+        most = required(stage.steps, "steps", place) if kind == "loop" else stage.steps
+        steps = None if most is None else self.extent(most, place / "steps", before, control)
         body = Scope(before)
 
         def part(text: str, place: Place, scope: Scope, of: Symbol) -> Node:
@@ -223,18 +235,19 @@ class Resolver:
             return node
 
         counter = None if stage.counter is None else body.define(stage.counter, "variable", place / "counter")
+        counter = counter if stage.time is None else body.define(stage.time, "variable", place / "time")
         carried = []
         for k, state in enumerate(stage.state or ()):
             here = place / "state" / k
-            symbol = body.define(state.name, "loop", here / "name")
+            symbol = body.define(state.name, kind, here / "name")
             before.hidden[normal(state.name)] = "an `init` sees only what stands before the loop"
             state_shape = self.shape(state.shape, here / "shape", before, usage)
             tensor = Declaration(symbol, here, state.dtype, state_shape, state.boundary)
-            carried.append((tensor, part(state.init, here / "init", before, symbol), state.next))
+            carried.append((tensor, part(state.init, here / "init", before, symbol), state_texts(kind, state, here)))
         stages = self.stages(stage.stages or (), place / "stages", body, usage)
         states = [
-            tree.State(tensor, init, part(text, tensor.place / "next", body, tensor.symbol))
-            for tensor, init, text in carried
+            tree.State(tensor, init, *(part(text, tensor.place / field, body, tensor.symbol) for field, text in texts))
+            for tensor, init, texts in carried
         ]
         condition = None if stage.while_ is None else self.expression(stage.while_, place / "while", body, control)
         for name in body.symbols.maps[0]:
@@ -250,12 +263,50 @@ class Resolver:
         for gathered in results:
             scope.add(gathered.symbol)
         count = None if stage.count is None else scope.define(stage.count, "loop", place / "count")
-        loop = tree.Loop(place, index, shape, steps, counter, tuple(states), stages, condition, tuple(results), count)
+        fields = kind, place, index, shape, steps, counter, tuple(states), stages, condition, tuple(results), count
+        loop = tree.Loop(*fields)
+        if kind in METHODS:
+            times = (
+                self.expression(required(stage.times, "times", place), place / "times", before, control)
+                if kind == "ode"
+                else None
+            )
+            loop = tree.Solver(*fields, method_of(kind, stage, place), stage.tolerance, stage.absolute_tolerance, times)
+            for carry in states:  # each is solved for with all the others
+                control.reads |= carry.tensor.symbol.reads
         for symbol in loop.defines:
             symbol.reads.update(control.reads)
         usage.include(control)
         usage.loop_depth += 1
         return loop
+
+
+def state_texts(kind: str, state: models.LoopState, place: Place) -> list[tuple[str, str]]:
+    own = STATE_FIELDS[kind]
+    for field in (field for fields in STATE_FIELDS.values() for field in fields if field not in own):
+        if getattr(state, field) is not None:
+            raise (place / field).error(f"In a {kind} stage a state has no field `{field}`; give it a `{own[0]}`")
+    if getattr(state, own[0]) is None:
+        raise (place / own[0]).error(f"The field {own[0]!r} is required")
+    return [(field, text) for field in own if (text := getattr(state, field)) is not None]
+
+
+def method_of(kind: str, stage: models.Stage, place: Place) -> str:
+    """Once the solver's other settings are checked too."""
+    method = stage.method or METHODS[kind][0]
+    if method not in METHODS[kind]:
+        raise (place / "method").error(f"The methods of `{kind}` are {', '.join(METHODS[kind])}")
+    if not stage.state:
+        raise (place / "state").error("A solver needs at least one `state`")
+    for field, most in (("tolerance", 1), ("absolute_tolerance", math.inf)):
+        if (value := getattr(stage, field)) is not None and not 0 < value < most:
+            raise (place / field).error(f"`{field}` must be above 0 and below {most}")
+    for k, state in enumerate(stage.state):
+        if state.preconditioner is not None and method == "newton":
+            raise (place / "state" / k / "preconditioner").error(
+                "Only the methods cg and gmres take a `preconditioner`"
+            )
+    return method
 
 
 def required(value: str | None, field: str, place: Place) -> str:

@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from gradpipe.ir.expr import union
 from gradpipe.language import tree
-from gradpipe.language.arrays import Array, axes_of, shared_index
+from gradpipe.language.arrays import Array, axes_of
 from gradpipe.language.context import Binding, Context
+from gradpipe.language.elements import Elements, check_stands_alone
 from gradpipe.language.evaluator import Evaluator
-from gradpipe.language.loops import lower_loop
+from gradpipe.language.loops import lower_loop, lower_steps
 from gradpipe.language.scopes import counted
 from gradpipe.language.signatures import bind_sizes, checked_shape
-from gradpipe.language.tensors import Elements, lower_map, lower_scan, lower_scatter, lower_unpack, whole_array
-from gradpipe.language.values import forms_of
+from gradpipe.language.solvers import lower_solver
+from gradpipe.language.tensors import lower_map, lower_scan, lower_scatter, lower_unpack, whole_array
 
 
 def lower_stages(context: Context, stages: Sequence[tree.Stage]) -> None:
     for stage in stages:
         if isinstance(stage, tree.Loop):
-            lower_loop(context, stage, lower_stages)
+            steps = lower_solver if isinstance(stage, tree.Solver) else lower_steps
+            lower_loop(context, stage, partial(steps, loop=stage, lower_stages=lower_stages))
             continue
         first = stage.tensors[0] if isinstance(stage, tree.Unpack) else stage.tensor
         own = context.within("Stage", first.symbol.name, first.place)
@@ -39,7 +41,7 @@ def call_block(context: Context, call: tree.Call) -> tuple[Array, ...]:
     block, bindings = call.callee, context.unit.bindings
     assert isinstance(block, tree.Block)
     nodes = [*call.arguments, *[None] * (len(block.inputs) - len(call.arguments))]
-    arguments = [argument(context, declared, node) for declared, node in zip(block.inputs, nodes, strict=True)]
+    arguments = [argument(context, block, declared, node) for declared, node in zip(block.inputs, nodes, strict=True)]
     bindings.update(zip((declared.symbol for declared in block.inputs), arguments, strict=True))
     sizes = bind_sizes(context, block.inputs, [given.array.shape for given in arguments])
     passing = replace(context, title=f"{context.title} calls {block.name!r}")
@@ -52,7 +54,7 @@ def call_block(context: Context, call: tree.Call) -> tuple[Array, ...]:
     return tuple(bindings[output].array.named(f"{block.name}(...)") for output in block.outputs)
 
 
-def argument(context: Context, declared: tree.Declaration, node: tree.Node | None) -> Binding:
+def argument(context: Context, block: tree.Block, declared: tree.Declaration, node: tree.Node | None) -> Binding:
     if node is None:
         evaluator, dtype = Evaluator.for_type(context, declared.dtype), declared.dtype or context.unit.float_type
         default = evaluator.cast(Array.literal(declared.default or 0), dtype, declared.place)
@@ -63,16 +65,7 @@ def argument(context: Context, declared: tree.Declaration, node: tree.Node | Non
             f"This argument has {counted(array.rank, 'axis', 'axes')}, but the block's input "
             f"{declared.symbol.name!r} is declared with {len(declared.shape)}"
         )
-    check_stands_alone(context, array, node.place)
-    if array.rank and array.tensors:
+    check_stands_alone(context, array, node.place, "A block's argument")
+    if array.rank and array.tensors and not block.usage.derivatives:  # a derivative must tell its arguments apart
         return Binding(array.named(declared.symbol.name), declared.boundary)
     return Elements.of(array).bound(context, declared)
-
-
-def check_stands_alone(context: Context, array: Array, place: tree.Place) -> None:
-    """A block runs before the stage that calls it, so its arguments can't use that stage's variables."""
-    used = union(part.free for part in forms_of(array.value)).difference(shared_index(array.rank))
-    if not used <= context.frame.homes.keys():
-        raise place.error(
-            "A block's argument can't depend on an index or a generator's variable; call the block in a loop stage"
-        )

@@ -1,17 +1,18 @@
 """The stages that define one tensor: maps, scans and scatters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gradpipe.dtypes import INEXACT, PART_TYPES, part_type
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOAT64, FLOATS, INT, identity
-from gradpipe.ir.expr import Expr, Tensor, Var
+from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.language import tree
 from gradpipe.language.arrays import Array, Axis, formal_index
 from gradpipe.language.builtins.arguments import to_array
 from gradpipe.language.context import Binding, Context
-from gradpipe.language.deferred import Domain, Range, domain_of, variables, without_surrogates
+from gradpipe.language.deferred import Domain, Range, variables, without_surrogates
+from gradpipe.language.elements import Elements, allocate_parts
 from gradpipe.language.evaluator import Evaluator, shape
 from gradpipe.language.reductions import may_carry_derivative, with_derivative_of
 from gradpipe.language.scopes import counted
@@ -19,48 +20,6 @@ from gradpipe.language.shapes import demand_equal, stretched
 from gradpipe.language.sites import Site, search
 from gradpipe.language.subscripts import inside
 from gradpipe.language.values import convert, forms_of
-
-
-@dataclass(frozen=True)
-class Elements:
-    """A tensor that is about to be stored: its value at a formal index, in two parts if it is complex."""
-
-    parts: Sequence[Expr]
-    index: tuple[Var, ...]
-    shape: tuple[Expr, ...]
-
-    @staticmethod
-    def of(array: Array) -> "Elements":
-        index = formal_index(array.rank)
-        return Elements(forms_of(Array(array.axes, array.stretchable).at(index)), index, array.shape)
-
-    def write(
-        self, context: Context, tensors: Sequence[Tensor], prefix: Sequence[Expr] = (), combine: str | None = None
-    ) -> None:
-        """Store each part in a tensor, after a `prefix` of its index."""
-        with context.site().sweep(domain_of(self.index, self.shape)) as site:
-            for tensor, part in zip(tensors, self.parts, strict=True):
-                site.store(tensor, (*prefix, *self.index), convert(part, tensor.dtype), combine)
-
-    def allocate(self, context: Context, name: str, rows: Sequence[Expr] = ()) -> list[Tensor]:
-        return allocate_parts(context, name, self.parts[0].dtype, len(self.parts), (*rows, *self.shape))
-
-    def stored(self, context: Context, name: str) -> list[Tensor]:
-        tensors = self.allocate(context, name)
-        self.write(context, tensors)
-        return tensors
-
-    def bound(self, context: Context, declared: tree.Declaration) -> Binding:
-        """What a name for them means. A size expression stays one, so that shapes can use it."""
-        if not self.shape and context.unit.is_size(self.parts[0]):
-            return Binding(Array.scalar(self.parts[0]))
-        name = declared.symbol.name
-        return Binding(Array.of(name, *self.stored(context, name)), declared.boundary)
-
-
-def allocate_parts(context: Context, name: str, dtype: str, count: int, extents: Sequence[Expr]) -> list[Tensor]:
-    names = [name] if count == 1 else [f"{name}_re", f"{name}_im"]
-    return [context.allocate(part, dtype, extents) for part in names]
 
 
 def whole_array(context: Context, node: tree.Node, declared: tree.Declaration | None = None) -> Array:

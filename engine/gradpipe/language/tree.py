@@ -30,7 +30,7 @@ class Place:
         return self.error(f"{what}; the limit is {limit} (the setting {setting})", "too_large")
 
 
-Role = Literal["input", "param", "size", "map", "scan", "scatter", "loop", "variable", "argument"]
+Role = Literal["input", "param", "size", "map", "scan", "scatter", "loop", "root", "ode", "variable", "argument"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,12 @@ class Usage:
     nodes: int = 0
     loop_depth: int = 0
     makes_floats: bool = False
+    derivatives: int = 0
 
     def include(self, other: "Usage") -> None:
         self.reads |= other.reads
         self.nodes += other.nodes
+        self.derivatives += other.derivatives
         self.loop_depth = max(self.loop_depth, other.loop_depth)
         self.makes_floats |= other.makes_floats
 
@@ -213,9 +215,12 @@ class Scatter:
 
 @dataclass(frozen=True)
 class State:
+    """In a solver, `next` is the residual or the rate."""
+
     tensor: Declaration
     init: Node
     next: Node
+    preconditioner: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -228,10 +233,11 @@ class Result:
 
 @dataclass(frozen=True)
 class Loop:
+    kind: Role
     place: Place
     index: tuple[Symbol, ...]
     shape: Shape
-    steps: Extent
+    steps: Extent | None
     counter: Symbol | None
     states: tuple[State, ...]
     stages: tuple["Stage", ...]
@@ -244,6 +250,16 @@ class Loop:
         """The symbols that are visible after the loop."""
         tensors = [*(state.tensor.symbol for state in self.states), *(result.symbol for result in self.results)]
         return [*tensors, self.count] if self.count else tensors
+
+
+@dataclass(frozen=True)
+class Solver(Loop):
+    """A root or an ODE, whose `counter` is the time."""
+
+    method: str
+    tolerance: float | None
+    absolute_tolerance: float | None
+    times: Node | None
 
 
 Stage = Map | Unpack | Scan | Scatter | Loop

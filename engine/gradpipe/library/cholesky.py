@@ -17,7 +17,7 @@ from gradpipe.ir import build
 from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import small
+from gradpipe.library import medium, small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
@@ -51,8 +51,10 @@ def small_cholesky(a: Matrix) -> list[Matrix]:
 
 
 def expand_cholesky(call: Call, typical: Callable[[Expr], float]) -> Block | None:
-    is_small = small.is_small(call.arguments[0].shape[-1])
-    return small.for_each_item(call.arguments, call.results, small_cholesky) if is_small else None
+    (a,) = call.arguments
+    if small.is_small(a.shape[-1]):
+        return small.for_each_item([a], call.results, small_cholesky)
+    return medium.for_each_item([a], call.results, medium.cholesky) if medium.is_medium(a.shape[-1]) else None
 
 
 @tangent_rule
@@ -82,7 +84,7 @@ def expand_change(call: Call, typical: Callable[[Expr], float]) -> Block:
 
 def expand_adjoint(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     script, (factor, seed) = Script(call.results[0].stage), map(View.of, call.arguments)
-    if not small.is_small(factor.shape[-1]):
+    if not medium.is_medium(factor.shape[-1]):
         return None
     inner = product(script, factor.T, seed.where(lambda i, j: j <= i))
     script.write(call.results[0], both_sides(script, factor, halved_triangle(inner), True))

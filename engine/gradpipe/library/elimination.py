@@ -4,6 +4,7 @@ The factors of `LU` carry no derivative. The calls that use them take the matrix
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -14,7 +15,7 @@ from gradpipe.ir.calls import Arrays, Callee, Type, register
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import small
+from gradpipe.library import medium, small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
@@ -71,8 +72,11 @@ def small_lu(a: Matrix) -> tuple[Matrix, list[Expr]]:
 
 
 def expand_lu(call: Call, typical: Callable[[Expr], float]) -> Block | None:
-    is_small = small.is_small(call.arguments[0].shape[-1])
-    return small.for_each_item(call.arguments, call.results, small_lu) if is_small else None
+    (a,) = call.arguments
+    if small.is_small(a.shape[-1]):
+        return small.for_each_item([a], call.results, small_lu)
+    factorise = partial(medium.lu, noise=noise(a.dtype))
+    return medium.for_each_item([a], call.results, factorise) if medium.is_medium(a.shape[-1]) else None
 
 
 # The factors by columns, and the row that each step swapped with its own: both as LAPACK has them.
@@ -109,7 +113,10 @@ def solver(transposed: bool) -> Callee:
 
     def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
         a, *factors, b = call.arguments
-        return small.for_each_column(factors, b, call.results[0], column) if small.is_small(a.shape[-1]) else None
+        if small.is_small(a.shape[-1]):
+            return small.for_each_column(factors, b, call.results[0], column)
+        solve = partial(medium.lu_solve, transposed=transposed)
+        return medium.for_each_column(factors, b, call.results[0], solve) if medium.is_medium(a.shape[-1]) else None
 
     return register(
         Callee("solve" + "_transposed" * transposed, like_argument(3), compute, tangent, transpose, expansion)
@@ -127,10 +134,6 @@ def weighted_sum(script: Script, weights: View, tangent: View) -> View:
     return script.summed(tangent.times(lambda batch, i, j: weights.at((*batch, i, j))), 2)
 
 
-def compute_logdet(arguments: Arrays, results: Arrays) -> None:
-    results[0][...] = np.log(np.abs(arguments[1].diagonal(0, -2, -1))).sum(axis=-1)
-
-
 @tangent_rule
 def logdet_tangent(script: Script, arguments: Views, results: Views, tangents: MaybeViews) -> Views:
     a = arguments[0]
@@ -138,13 +141,15 @@ def logdet_tangent(script: Script, arguments: Views, results: Views, tangents: M
     return [weighted_sum(script, script.call(SOLVE[False], *arguments, identity).T, total(tangents[0]))]
 
 
-def expand_logdet(call: Call, typical: Callable[[Expr], float]) -> Block | None:
-    def formula(factors: Matrix) -> list[Expr]:
-        terms = [build.apply("log", build.apply("abs", row[k])) for k, row in enumerate(factors)]
-        return [sum(terms[1:], terms[0])]
+def compute_logdet(arguments: Arrays, results: Arrays) -> None:
+    results[0][...] = np.log(np.abs(arguments[1].diagonal(0, -2, -1))).sum(axis=-1)
 
-    factors = call.arguments[1]
-    return small.for_each_item([factors], call.results, formula) if small.is_small(factors.shape[-1]) else None
+
+def expand_logdet(call: Call, typical: Callable[[Expr], float]) -> Block:
+    script, pivots = Script(call.results[0].stage), View.of(call.arguments[1]).diagonal
+    logarithms = pivots.like(lambda index: build.apply("log", build.apply("abs", pivots.at(index))))
+    script.write(call.results[0], script.summed(logarithms, 1))
+    return tuple(script.statements)
 
 
 LOGDET = register(Callee("logdet", one_for_each, compute_logdet, logdet_tangent, expansion=expand_logdet))

@@ -1,17 +1,15 @@
 """The matrix product that the other records' rules use. A pipeline's own `@` is plain loops, which fuse."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
-from gradpipe.ir import build
 from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Block, Call
 from gradpipe.library.host import with_fitting_threads
+from gradpipe.library.medium import is_medium
 from gradpipe.library.scripts import Index, MaybeViews, Script, View, Views, tangent_rule, total, transpose_rule
-from gradpipe.library.small import is_small
 
 THIN = 8  # with so few rows, columns or terms, memory sets the pace, and plain loops can fuse
 
@@ -40,7 +38,7 @@ def transpose(script: Script, arguments: Views, cotangent: View, linear: int) ->
 def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     a, b = call.arguments
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
-    if min(map(typical, (rows, terms, columns))) > THIN:
+    if min(map(typical, (rows, terms, columns))) > THIN and not all(map(is_medium, (rows, terms, columns))):
         return None
     script, result = Script(a.stage), View.of(call.results[0])
 
@@ -48,12 +46,7 @@ def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
         *batch, i, j, k = index
         return a[*batch, i, k] * b[*batch, k, j]
 
-    if is_small(terms):
-        positions = [build.const(k) for k in range(terms.bounds[0])]
-        sums = result.like(lambda index: reduce(Expr.__add__, (term((*index, k)) for k in positions)))
-    else:
-        sums = script.summed(View(a.dtype, (*result.shape, terms), term), 1)
-    script.write(call.results[0], sums)
+    script.write(call.results[0], script.summed(View(a.dtype, (*result.shape, terms), term), 1))
     return tuple(script.statements)
 
 

@@ -1,13 +1,17 @@
-"""A notation for the rules of calls, in which they read like the maths."""
+"""A notation for the rules of calls and for solvers, in which they read like the maths."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import wraps
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import reduce, wraps
+from itertools import product
 
 from gradpipe.ir import build
 from gradpipe.ir.calls import Callee
-from gradpipe.ir.expr import Expr, Tensor
-from gradpipe.ir.statements import Block, Call, Statement, Store, index_over, nest
+from gradpipe.ir.dtypes import INT
+from gradpipe.ir.expr import Expr, Tensor, Var, ordered
+from gradpipe.ir.statements import Block, Call, Carry, For, Loop, Statement, Store, index_over, nest, writes
+from gradpipe.library.small import is_small
 
 Index = tuple[Expr, ...]
 
@@ -39,6 +43,9 @@ class View:
     @property
     def diagonal(self) -> "View":
         return View(self.dtype, self.shape[:-1], lambda index: self.at((*index, index[-1])))
+
+    def row(self, *first: Expr) -> "View":
+        return View(self.dtype, self.shape[len(first) :], lambda index: self.at((*first, *index)))
 
     def cut(self, rows: Expr, columns: Expr) -> "View":
         """The top left corner."""
@@ -72,21 +79,62 @@ def total(*terms: View | None) -> View:
 
 @dataclass
 class Script:
-    """The statements of one rule. Its new tensors are credited to `stage`."""
+    """Statements under construction. Its new tensors are credited to `stage`."""
 
     stage: str
     statements: list[Statement] = field(default_factory=list)
 
-    def write(self, tensor: Tensor, view: View, combine: str | None = None) -> None:
-        index = index_over(tensor.shape)
-        self.statements += nest(index, tensor.shape, Store(tensor, index, view.at(index), combine))
+    def write(self, tensor: Tensor, view: View, combine: str | None = None, row: Sequence[Expr] = ()) -> None:
+        index = index_over(shape := tensor.shape[len(row) :])
+        self.statements += nest(index, shape, Store(tensor, (*row, *index), view.at(index), combine))
+
+    def copy(self, view: View) -> Tensor:
+        self.write(tensor := Tensor("temporary", view.dtype, view.shape, self.stage), view)
+        return tensor
+
+    def total(self, count: Expr, term: Callable[[Expr], Expr]) -> Expr:
+        value = term(k := build.loop_var("k", 0, count))
+        total = self.variable(build.const(0, value.dtype))
+        self.statements += nest([k], [count], Store(total, (), value, "add"))
+        return total[()]
+
+    def variable(self, value: Expr) -> Tensor:
+        self.statements.append(Store(tensor := Tensor("scalar", value.dtype, (), self.stage), (), value))
+        return tensor
+
+    def kept(self, value: Expr) -> Expr:
+        return self.variable(value)[()]
+
+    def states(self, views: Sequence[View]) -> tuple[View, ...]:
+        """Copies of their own, which a loop may carry."""
+        return tuple(View.of(self.copy(view)) for view in views)
+
+    def made_since(self, var: Var, body: Block) -> tuple[Tensor, ...]:
+        """A loop's locals: what its body writes that is younger than its variable."""
+        return tuple(tensor for tensor in ordered(writes(body)) if tensor.serial > var.serial)
+
+    @contextmanager
+    def sweep(self, *shape: Expr) -> Iterator[tuple["Script", tuple[Var, ...]]]:
+        """The body of a `For` over each extent."""
+        inner, index = Script(self.stage), index_over(shape)
+        yield inner, index
+        body = tuple(inner.statements)
+        if index:
+            body = (For(index[-1], build.const(0), shape[-1], body, self.made_since(index[-1], body)),)
+        self.statements += nest(index[:-1], shape[:-1], *body)
+
+    @contextmanager
+    def repeat(self, most: Expr) -> Iterator["Steps"]:
+        """The body of a `Loop`."""
+        count = Tensor("steps", INT, (), self.stage)
+        steps = Steps(self.stage, count=count, counter=build.loop_var("step", 0, most))
+        yield steps
+        body, var = tuple(steps.statements), steps.counter
+        loop = Loop(var, build.const(0), most, body, self.made_since(var, body), carries=tuple(steps.carries))
+        self.statements.append(loop if steps.goes_on is None else replace(loop, condition=steps.goes_on, count=count))
 
     def stored(self, view: View) -> View:
-        if view.tensor:
-            return view
-        tensor = Tensor("step", view.dtype, view.shape, self.stage)
-        self.write(tensor, view)
-        return View.of(tensor)
+        return view if view.tensor else View.of(self.copy(view))
 
     def tensors(self, views: Sequence[View]) -> tuple[Tensor, ...]:
         return tuple(tensor for view in views if (tensor := self.stored(view).tensor))
@@ -100,12 +148,32 @@ class Script:
         return result
 
     def summed(self, view: View, axes: int) -> View:
-        """Over its last axes."""
+        """Over its last axes. A few terms are written out."""
+        if is_small(*view.shape[-axes:]):
+            terms = list(product(*(map(build.const, range(extent.bounds[0])) for extent in view.shape[-axes:])))
+            sums = View(view.dtype, view.shape[:-axes], lambda i: reduce(Expr.__add__, (view.at(i + k) for k in terms)))
+            return self.stored(sums)
         tensor = Tensor("total", view.dtype, view.shape[:-axes], self.stage)
         self.write(tensor, View(view.dtype, tensor.shape, lambda _: build.const(0, view.dtype)))
         index = index_over(view.shape)
         self.statements += nest(index, view.shape, Store(tensor, index[:-axes], view.at(index), "add"))
         return View.of(tensor)
+
+
+@dataclass(kw_only=True)
+class Steps(Script):
+    """If it is given a condition on which it `goes_on`, the loop sets `count` to the steps that ran."""
+
+    counter: Var
+    count: Tensor
+    carries: list[Carry] = field(default_factory=list)
+    goes_on: Expr | None = None
+
+    def carry(self, states: Sequence[View], following: Sequence[View]) -> None:
+        self.carries += map(Carry, self.tensors(states), self.tensors(self.states(following)))
+
+    def assign(self, variable: Tensor, following: Expr) -> None:
+        self.carries.append(Carry(variable, self.variable(following)))
 
 
 Views = Sequence[View]

@@ -5,9 +5,9 @@ from math import nan
 
 from gradpipe.ir import build
 from gradpipe.ir.calls import Arrays, Callee, register
-from gradpipe.ir.expr import Expr
+from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import small
+from gradpipe.library import medium, small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
@@ -56,9 +56,14 @@ def triangular_solver(lower: bool, transposed: bool) -> Callee:
     def column(a: Matrix, b: Sequence[Expr]) -> list[Expr]:
         return substituted(small.transposed(a) if transposed else a, b, lower != transposed, reciprocals(a))
 
+    def in_place(script: Script, x: Tensor, a: View) -> None:
+        medium.substitute(script, x, a.T if transposed else a, lower != transposed)
+
     def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
         a, b = call.arguments
-        return small.for_each_column([a], b, call.results[0], column) if small.is_small(a.shape[-1]) else None
+        if small.is_small(a.shape[-1]):
+            return small.for_each_column([a], b, call.results[0], column)
+        return medium.for_each_column([a], b, call.results[0], in_place) if medium.is_medium(a.shape[-1]) else None
 
     name = f"solve_{'lower' if lower else 'upper'}{'_transposed' * transposed}"
     return register(Callee(name, like_argument(1), compute, tangent, transpose, expansion))

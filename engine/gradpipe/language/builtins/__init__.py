@@ -1,6 +1,6 @@
 """The built-in functions of whole arrays. Each is a Python function with NumPy's signature: see `table`."""
 
-from gradpipe.language.builtins import along, linear, making, ordering, products, shaping, transforms
+from gradpipe.language.builtins import along, derivatives, linear, making, ordering, products, shaping, transforms
 from gradpipe.language.builtins.table import BUILTINS
 
-__all__ = ["BUILTINS", "along", "linear", "making", "ordering", "products", "shaping", "transforms"]
+__all__ = ["BUILTINS", "along", "derivatives", "linear", "making", "ordering", "products", "shaping", "transforms"]

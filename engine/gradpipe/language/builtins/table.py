@@ -17,6 +17,7 @@ class Builtin:
     makes_floats: bool
 
 
+NAME = "name"  # in a parameter's annotation, says that its argument is a bare name
 BUILTINS: dict[str, Builtin] = {}
 
 

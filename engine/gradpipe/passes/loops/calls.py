@@ -25,6 +25,8 @@ def lower_calls(program: Program, setting: Setting) -> Program:
         return (statement,)
 
     def transform(block: Block) -> Block:
-        return tuple(new for old in block for each in rehoused(old, transform(old.children())) for new in lowered(each))
+        inside = (each for old in block for each in rehoused(old, transform(old.children()), flags))
+        return tuple(new for each in inside for new in lowered(each))
 
+    flags = [notice.flag for notice in program.notices]
     return replace(program, body=transform(program.body))

@@ -1,0 +1,1 @@
+"""Roots and differential equations, as loops around the user's own statements and their derivatives."""
