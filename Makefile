@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: serve test deblur bench sdks sdk-test image-test cluster gpu-test arm-test lock
+.PHONY: serve test fuzz deblur bench sdks sdk-test image-test cluster gpu-test arm-test lock
 
 serve: .venv/.serve
 	$(BIN)/gradpipe serve $(ARGS)
@@ -14,6 +14,9 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+fuzz: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 deblur: .venv/.examples
 	$(BIN)/python examples/deblur.py

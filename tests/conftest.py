@@ -13,4 +13,5 @@ os.environ["GRADPIPE_STORE"] = f"{SCRATCH.name}/store"
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("fresh", settings.get_profile("seeded"), derandomize=False)
 settings.load_profile("seeded")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from benchmarks.measuring import print_header, print_row, run_fresh, seconds
 
 import gradpipe
@@ -53,7 +54,7 @@ SHAPES: dict[Callable[[int], Json], int] = {stages: 500, functions: 8, choice: 3
 
 
 def compiles() -> None:
-    """A cold compile of value and gradient, for a program and for one four times as large."""
+    """From an empty cache to the first gradient, for a program and for one four times as large."""
     print_header("shape", "size", "seconds", "at four times", "ratio")
     for shape, size in SHAPES.items():
         short, long = (run_fresh(cold_compile, shape(count)) for count in (size, 4 * size))
@@ -61,5 +62,8 @@ def compiles() -> None:
 
 
 def cold_compile(source: Json) -> float:
-    gradpipe.compile(pipeline([], "x"), "cpu")  # imports the compiler
-    return seconds(partial(gradpipe.compile, source, "cpu"))
+    def first_gradient(pipeline: Json) -> None:
+        gradpipe.compile(pipeline, "cpu").gradient({"x": np.linspace(-2, 2, 100)})
+
+    first_gradient(pipeline([], "x"))  # imports the compiler
+    return seconds(partial(first_gradient, source))

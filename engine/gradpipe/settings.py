@@ -23,6 +23,9 @@ class EngineSettings(BaseSettings):
     tape_bytes: PositiveInt = Field(
         128 * MIB, description="What a loop's gradient may record before it recomputes from checkpoints."
     )
+    specialise: bool = Field(
+        True, description="Build code for the sizes that calls have. Without it, a call's bits depend on it alone."
+    )
     max_expression_bytes: PositiveInt = Field(16 * 1024, description="The length of one expression.")
     max_expression_depth: PositiveInt = Field(200, description="The nesting of one expression.")
     max_stages: PositiveInt = Field(2000, description="Stages in a pipeline.")

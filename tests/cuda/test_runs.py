@@ -87,7 +87,7 @@ def test_buffers_are_used_again_and_make_way_for_larger_ones():
 
 
 def test_nesting_past_what_python_can_compile_is_refused():
-    expr = "".join(f"x[{k}] if at[{k}] > 0 else " for k in range(100)) + "0"
+    expr = "sum(x[i] for i in range(3)" + "".join(f" if at[i + {k}] > 0" for k in range(100)) + ")"
     values = {"x": X, "at": np.ones(3, int)}
     code, detail, *_ = failure(pipeline(expr, values), strict(), values)
     assert code == "too_large" and "target=cpu" in detail

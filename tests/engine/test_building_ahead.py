@@ -10,7 +10,7 @@ PIPELINE = {
 
 
 def test_routes_that_were_built_ahead_need_nothing_more():
-    compiled = gradpipe.compile(PIPELINE, routes=["jvp", "hvp", "jacobian", "hessian"])
+    compiled = gradpipe.compile(PIPELINE, routes=["forward", "gradient", "jvp", "hvp", "jacobian", "hessian"])
     loaded = compiled.variants
     for point in {"x": [3]}, {"x": [1, 2]}:  # A Jacobian by columns, and one by rows.
         compiled.jvp(point, point), compiled.hvp(point, point), compiled.jacobian(point), compiled.hessian(point)

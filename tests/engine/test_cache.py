@@ -1,9 +1,11 @@
 import os
 
 import pytest
-from programs import compiled
+from programs import compiled, pipeline
 
+import gradpipe
 from gradpipe.runtime.cache import ArtifactCache
+from gradpipe.settings import EngineSettings
 
 CUBE = {"x": []}, {"y": "x ** 3"}
 
@@ -20,16 +22,20 @@ def test_a_second_compile_loads_what_the_first_built(tmp_path):
     ids=["cut short", "a byte changed", "empty", "under another's name"],
 )
 def test_a_damaged_entry_is_built_again(tmp_path, damage):
-    compiled(*CUBE, settings={"cache_dir": tmp_path})
+    def built():
+        settings = EngineSettings(cache_dir=tmp_path)
+        return gradpipe.compile(pipeline(*CUBE), "cpu", routes=["forward", "gradient"], settings=settings)
+
+    built()
     entries = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for path, other in zip(entries, reversed(entries), strict=True):
         path.write_bytes(damage(entries[path], entries[other]))
 
-    again = compiled(*CUBE, settings={"cache_dir": tmp_path})
+    again = built()
 
     assert not again.cached
     assert again.gradient({"x": 2}).gradients == {"x": 12}
-    assert compiled(*CUBE, settings={"cache_dir": tmp_path}).cached
+    assert built().cached
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):

@@ -9,14 +9,15 @@ from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.interpreter import Machine, interpret
 from gradpipe.ir.printer import show, show_expr
-from gradpipe.ir.statements import Parameter, Program, Store, nest
-from gradpipe.ir.verifier import MalformedError, verify
+from gradpipe.ir.statements import For, Parameter, Program, Store, fill, nest
+from gradpipe.ir.verifier import MalformedError, verify, verify_single_assignment
+from gradpipe.ir.views import JOINED
 from gradpipe.passes.order import readable
 from gradpipe.runtime.variants import Variant
 
 N = Var("N")
 X, Y = Tensor("x", "float32", (N,)), Tensor("y", "float32", (N,))
-K = build.loop_var("k", 0, N)
+K, ONE, Z = build.loop_var("k", 0, N), build.const(1), Tensor("z", "float32", (N,))
 
 
 def test_equal_expressions_are_one_object():
@@ -58,6 +59,7 @@ INTEGERS = st.recursive(
 )
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero")
 @given(INTEGERS, st.sampled_from(["lt", "le", "eq", "ne"]), INTEGERS, INTEGERS)
 def test_simplifying_keeps_the_value_wherever_the_facts_hold(left, test, right, assumed):
     condition, premise = build.apply(test, left, right), assumed >= 0
@@ -78,6 +80,10 @@ def test_simplifying_keeps_the_value_wherever_the_facts_hold(left, test, right, 
         (nest([K], [N], Store(X, (K,), X[K]), Store(Y, (K,), X[K])), "input is written"),
         (nest([K], [N], Store(Y, (K,), Tensor("z", "float32")[()])), "never written"),
         (nest([K, K], [N, N], Store(Y, (K,), X[K])), "bound twice"),
+        ((*nest([K], [N], Store(Y, (K,), Z[K])), *fill(Z, 0)), "read before it is written"),
+        ((*nest([K], [N], Store(Y, (K,), X[K], "add")), *fill(Y, 0)), "combined into, but not set"),
+        ((For(K, ONE, N, (Store(Y, (K,), Y[K - 1]),), lanes=4),), "depend on one another"),
+        ((For(K, ONE, N, (Store(Y, (ONE,), X[K]),), threaded=True),), "every thread"),
     ],
 )
 def test_the_verifier_names_the_rule_that_is_broken(body, rule):
@@ -91,11 +97,35 @@ def test_the_interpreter_refuses_a_read_that_nothing_checked():
         interpret(program, [np.zeros(3, "float32")])
 
 
+def test_the_interpreter_notices_a_race_that_only_a_run_shows():
+    halves = For(K, ONE, N, (Store(Y, (K // 2,), X[K], "add"),), threaded=True)
+    with pytest.raises(MalformedError, match="parallel iterations meet"):
+        interpret(Program((Parameter(X, (N,)),), (*fill(Y, 0), halves), (Y,)), [np.zeros(4, "float32")])
+
+
+def test_reverse_mode_needs_single_assignment():
+    with pytest.raises(MalformedError, match="written after it is read"):
+        verify_single_assignment((*fill(Z, 0), *nest([K], [N], Store(Y, (K,), Z[K])), *fill(Z, 1)), {Z})
+
+
+def test_a_view_joins_axes():
+    rows, matrix = Var("rows"), Tensor("m", "float32", (build.const(2), build.const(3)))
+    program = Program(
+        (Parameter(matrix, (rows, Var("columns"))), Parameter(X, (N,))),
+        nest([K], [N], Store(Y, (K,), matrix[JOINED, K])),
+        (Y,),
+    )
+    values = np.arange(6, dtype="float32")
+    np.testing.assert_array_equal(interpret(program, [values.reshape(2, 3), values])[0], values)
+    with pytest.raises(MalformedError, match="out of bounds"):
+        interpret(program, [values.reshape(2, 3), np.zeros(7, "float32")])
+
+
 def test_the_adjoint_of_a_gather_reads_like_the_maths():
     built = compiler(
         {"x": ["N"], "at": {"dtype": "int64", "shape": ["M"]}}, {"y": "sum(sin(x[at[i]]) for i in range(M))"}
     )
-    assert show(readable(built.derived(Variant(("x",))), built.setting)).splitlines()[4:] == [
+    assert show(readable(*built.derived(Variant(("x",))))).splitlines()[4:] == [
         "total = 0",
         "for i in range(M):",
         "    total += sin(x[require(0 <= at[i] and at[i] < N, at[i])])",

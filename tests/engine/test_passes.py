@@ -1,14 +1,20 @@
-"""Passes that need a certain form and size, which drawn pipelines seldom have.
+"""For every switch of the compiler, a program on which it acts.
 
-Each must act on its program, and the result must be that of no passes at all, at sizes other than the estimated too.
+The result must be that of no passes at all, at sizes other than the estimated too.
 """
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from programs import OPTIONAL, compiled_without, pipeline
+from programs import OPTIONAL, compiled_without, compiler, pipeline
 
 from gradpipe.cpu.host import host
+from gradpipe.ir.printer import show
+from gradpipe.passes.machine import Machine
 from gradpipe.runtime.buffers import release_idle
+from gradpipe.runtime.compiler import with_deep_stack
+from gradpipe.runtime.variants import Variant
 
 
 def mapped(index, shape, expr, **more):
@@ -77,7 +83,7 @@ PATCHES = (
 )
 RECURRENCE = (
     {"keep": ["B", "T"], "x": ["B", "T", 2]},
-    {"y": mapped("bt", "BT", "x[b,t,0] * x[b,t,1] + (tanh(keep[b,t]) * y[b,t-1] if t > 0 else 0)", kind="scan")},
+    {"y": mapped("bt", "BT", "x[b,t,0] * x[b,t,1] + (tanh(keep[b,t] * y[b,t-1]) if t > 0 else 0)", kind="scan")},
     {"B": 512, "T": 2048},
     [(131, 517), (16, 16), (3, 40), (1, 1), (0, 4), (4, 0)],
 )
@@ -87,29 +93,114 @@ SCALED = (
     {"N": 4000, "K": 25, "D": 40},
     [(101, 7, 41), (1, 1, 1), (0, 2, 3), (3, 0, 2), (3, 2, 0)],
 )
-PASSES = {
-    "span_copies": WARP,
-    "expect_sizes": WARP,
-    "lift_uniform": SLICE,
-    "narrow_sums": PAIRS,
-    "hoist_signs": PAIRS,
-    "share_values": SOFTMAX,
-    "drop_fills": SOFTMAX,
-    "jam_loops": BLUR,
-    "lay_out": PATCHES,
-    "stage_rows": RECURRENCE,
-    "tabulate": SCALED,
+MASKED = (
+    {"q": ["T", "D"], "k": ["T", "D"]},
+    {
+        "s": mapped("ij", "TT", "sum(q[i,d] * k[j,d] / D for d in range(D)) if j <= i else -inf"),
+        "y": mapped("id", "TD", "sum(exp(s[i,j]) * q[j,d] for j in range(i + 1))"),
+    },
+    {"T": 512, "D": 64},
+    [(301, 47), (1, 1), (0, 3)],
+)
+PRODUCT = (
+    {"a": ["N", "K"], "b": ["M", "K"], "shift": ["K"]},
+    {"y": mapped("ij", "NM", "sum((a[i,k] - shift[k]) * b[j,k] for k in range(K))")},
+    {"N": 512, "M": 512, "K": 512},
+    [(131, 277, 301), (2, 3, 0)],
+)
+OFFSETS = (
+    {"x": ["N", "D"], "a": ["D", "E"], "centre": ["E"]},
+    {"y": mapped("nd", "ND", "x[n,d] * sum(a[d,e] * centre[e] * x[n,d] for e in range(E))")},
+    {"N": 4000, "D": 40, "E": 40},
+    [(301, 7, 41), (0, 2, 3)],
+)
+SERIES = (
+    {"x": ["N"]},
+    [
+        {
+            "kind": "loop",
+            "counter": "k",
+            "steps": 40,
+            "state": [{"name": "term", "init": "x", "next": "-term * x * x / ((2 * k + 2) * (2 * k + 3))"}],
+            "while": "any(term * term > 1e-12)",
+            "results": [{"name": "y", "of": "term", "mode": "sum"}],
+        }
+    ],
+    {"N": 100_000},
+    [(5001,), (1,), (0,)],
+)
+NEAREST = (
+    {"x": ["N", 2], "z": ["M", 2]},
+    {
+        "apart": mapped("ij", "NM", "sum((x[i,d] - z[j,d])**2 for d in range(2))"),
+        "y": mapped("i", "N", "min(apart[i,j] for j in range(M))"),
+    },
+    {"N": 4096, "M": 4096},
+    [(333, 517), (1, 1)],
+)
+ENERGY = (
+    {"x": ["N", "D"]},
+    {"y": "log(sum(exp(-sum((x[i,d] - x[j,d])**2 for d in range(D)) / 3) for i in range(N) for j in range(N)))"},
+    {"N": 4000, "D": 3},
+    [(333, 3), (1, 1)],
+)
+CHOICE = (
+    {"x": ["N"], "z": ["M"]},
+    {
+        "unused": "2 * z",
+        "y": mapped("ik", ["N", 14], " else ".join(f"z[i] * x[i]**(k % 3) if k == {k}" for k in range(13)) + " else 0"),
+    },
+    {"N": 1000, "M": 1000},
+    [(37, 40), (0, 0)],
+)
+PROGRAMS = {
+    "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
+    "slice": (SLICE, "lift_uniform unroll_reductions"),
+    "pairs": (PAIRS, "narrow_sums hoist_signs merge_nests widen_sums promote_sums"),
+    "softmax": (SOFTMAX, "share_values drop_fills distribute inline assemble"),
+    "blur": (BLUR, "jam_loops pad_boundaries scatter_to_gather"),
+    "patches": (PATCHES, "lay_out"),
+    "recurrence": (RECURRENCE, "stage_rows share_conditions simplify collapse_loops"),
+    "scaled": (SCALED, "tabulate drop_copies"),
+    "masked": (MASKED, "normalise_contractions"),
+    "product": (PRODUCT, "pack_factors pack_panels transpose_operands"),
+    "offsets": (OFFSETS, "sum_factors_first"),
+    "series": (SERIES, "sink_loops guess_steps shorten_recurrences name_invariants merge_replays forward_scalars"),
+    "nearest": (NEAREST, "inline_picks"),
+    "energy": (ENERGY, "recompute_pairs use_reciprocals"),
+    "choice": (CHOICE, "cut_deep_choices multiply_out_powers hoist_checks remove_dead_code"),
 }
+SPECIALISED = "warp", "masked", "product"
+# What the programs were sized for. With other vectors the cost model may rightly prefer other plans.
+MACHINE = Machine(vector_bytes=64, registers=32, cheap_masks=True, cache_bytes=2**20, cores=2, reruns=True)
 
 
-@pytest.mark.parametrize("name", PASSES)
-def test_a_pass_acts_and_changes_no_result(name):
-    inputs, stages, estimates, trials = PASSES[name]
-    source = pipeline(inputs, stages, estimates=estimates)
-    usual, lacking, bare = (compiled_without(source, names) for names in ([], [name], OPTIONAL))
-    if host().machine.vector_bytes == 64:  # with narrower vectors the cost model may rightly prefer another plan
-        assert [k.code for k in usual.explain().kernels] != [k.code for k in lacking.explain().kernels]
+def test_every_switch_has_a_program():
+    assert sorted(name for _, names in PROGRAMS.values() for name in names.split()) == OPTIONAL
 
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_each_switch_acts(name):
+    (inputs, stages, estimates, _), switches = PROGRAMS[name]
+    built = compiler(inputs, stages, ["y"], estimates=estimates)
+
+    def scheduled(*without):
+        setting = replace(built.setting, machine=MACHINE, without=frozenset(without), may_assume=True)
+        derived = built.derived(
+            Variant(tuple(inputs), ("y",)), replace(setting, observer=lambda step, *_: acted.add(step))
+        )
+        return with_deep_stack(lambda: show(built.target.schedule(*derived)))
+
+    acted = set()
+    usual = scheduled()
+    assert [switch for switch in switches.split() if switch not in set(acted) and scheduled(switch) == usual] == []
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_passes_change_no_result(name):
+    inputs, stages, estimates, trials = PROGRAMS[name][0]
+    source = pipeline(inputs, stages, ["y"], estimates=estimates)
+    general, bare = (compiled_without(source, names, specialise=False) for names in ([], OPTIONAL))
     random = np.random.default_rng(0)
     for trial in trials:
         sizes = dict(zip(estimates, trial, strict=True))
@@ -117,14 +208,15 @@ def test_a_pass_acts_and_changes_no_result(name):
             spec["name"]: random.normal(size=[sizes.get(extent, extent) for extent in spec["shape"]])
             for spec in source["inputs"]
         }
-        expected = bare.forward(arrays).outputs["y"]
-        seed = {"y": random.normal(size=expected.shape)}
-        result, wanted = (program.gradient(arrays, seed) for program in (usual, bare))
-        for key, array in (wanted.outputs | wanted.gradients).items():
-            margin = 1e-4 * np.abs(array).max(initial=0.01)
-            np.testing.assert_allclose(
-                (result.outputs | result.gradients)[key], array, 0, margin, False, f"{key} {trial}"
-            )
+        seed = {"y": random.normal(size=bare.forward(arrays).outputs["y"].shape)}
+        wanted = bare.gradient(arrays, seed)
+        # The first trial is large enough to get code for its own sizes.
+        for program in [general, compiled_without(source)][: 1 + (trial is trials[0] and name in SPECIALISED)]:
+            result = program.gradient(arrays, seed)
+            for key, array in (wanted.outputs | wanted.gradients).items():
+                margin = 1e-4 * np.abs(array).max(initial=0.01)
+                actual = (result.outputs | result.gradients)[key]
+                np.testing.assert_allclose(actual, array, 0, margin, False, f"{key} {trial}")
 
 
 @pytest.mark.parametrize("boundary", ["zero", "clamp", "wrap"])

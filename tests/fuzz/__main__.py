@@ -5,14 +5,18 @@ import faulthandler
 import json
 import os
 import secrets
+import subprocess
 import sys
 import tempfile
 from collections import Counter
 from itertools import count
+from pathlib import Path
 from time import monotonic
 
 from fuzz.shrinking import shrunk
 from fuzz.trials import drawn
+
+NOTATION_EVERY = 500  # programs
 
 
 def report(seed, trial, culprit, seconds):
@@ -22,6 +26,14 @@ def report(seed, trial, culprit, seconds):
         f"sizes {trial.case.sizes}, tape_bytes {trial.tape_bytes}, without {trial.without}, {trial.machine or 'CUDA'}"
     )
     print(json.dumps(trial.case.pipeline), flush=True)
+
+
+def notation_agrees_with_numpy(seed):
+    """The Hypothesis tests that are marked `fuzz`. They shrink their own failures."""
+    options = "-m", "fuzz", "--quiet", "--hypothesis-profile=fresh", f"--hypothesis-seed={seed}"
+    return not subprocess.run(
+        [sys.executable, "-m", "pytest", Path(__file__).parents[1] / "language", *options]
+    ).returncode
 
 
 def main():
@@ -43,6 +55,8 @@ def main():
         if failure := trial.failure():
             failed += 1
             report(seed, trial, failure[0], options.shrink)
+        if routes.total() % NOTATION_EVERY == 0:
+            failed += not notation_agrees_with_numpy(seed)
     print(f"\nFrom seed {options.seed}: {dict(routes)}\n{routes.total() - failed} passed, {failed} failed")
     return int(failed > 0)
 

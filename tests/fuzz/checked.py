@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from programs import OPTIONAL
 
 from gradpipe import Error
 from gradpipe.cuda.geometry import SIMULATED
@@ -11,8 +12,10 @@ from gradpipe.cuda.meaning import DeviceScopes, Host
 from gradpipe.cuda.simulator import Simulator
 from gradpipe.ir.interpreter import Machine
 from gradpipe.ir.verifier import verify
+from gradpipe.passes.loops.specialise import size_class, sizes_of
 from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.device import CudaTarget
+from gradpipe.runtime.variants import forward_program
 
 
 class PassError(AssertionError):
@@ -34,7 +37,9 @@ def outcome(run):
 def interpreted(program, arguments, machine=None):
     arrays = (machine or Machine()).results(program, arguments[: len(program.parameters)])
     flags = arrays[len(program.outputs) :]
-    return arrays[: len(program.outputs)], [n.text for n, flag in zip(program.notices, flags, strict=True) if flag]
+    return arrays[: len(program.outputs)], [
+        n.text for n, flag in zip(program.notices, flags, strict=True) if flag and n.kind == "warning"
+    ]
 
 
 def assert_same(actual, expected, tolerance):
@@ -54,26 +59,30 @@ class CheckedCompiler(Compiler):
     Without one, they map to CUDA.
     """
 
-    def __init__(self, pipeline, settings, without, is_checked, machine, is_native, tolerance):
+    def __init__(self, pipeline, settings, without, is_checked, machine, is_native, is_specialised, tolerance):
         super().__init__(pipeline, "cpu", settings, frozenset(without))
         self.is_checked, self.tolerance, self.steps, self.acted = is_checked, tolerance, [], set()
         self.scheduler = self.target if machine else CudaTarget(Simulator())
         self.setting = replace(self.setting, machine=machine or self.scheduler.machine)
+        self.is_specialised = is_specialised
         self.is_native, self.checked = is_native and machine is not None, {}
 
-    def runner(self, variant, arguments=()):
-        if variant.watch:
-            return super().runner(variant)
+    def runner(self, variant, arguments):
+        if self.is_specialised and self.is_checked(variant):
+            sizes = with_deep_stack(lambda: sizes_of(forward_program(self.model, variant.batch)))
+            lengths = (int(arguments[k]) if axis is None else arguments[k].shape[axis] for k, axis, _ in sizes)
+            variant = replace(variant, sizes=tuple(map(size_class, lengths)))
         if variant not in self.checked:
             self.checked[variant] = with_deep_stack(partial(self.checked_runner, variant))
         return self.checked[variant]
 
     def checked_runner(self, variant):
         if not self.is_checked(variant):
-            return partial(interpreted, self.derived(variant, replace(self.setting, without=frozenset())))
+            return partial(interpreted, self.derived(variant, replace(self.setting, without=frozenset(OPTIONAL)))[0])
         steps = []
-        program = self.derived(variant, setting := replace(self.setting, observer=lambda *step: steps.append(step)))
-        program = self.scheduler.schedule(program, setting)
+        program = self.scheduler.schedule(
+            *self.derived(variant, replace(self.setting, observer=lambda *step: steps.append(step)))
+        )
         run = partial(interpreted if self.scheduler is self.target else interpreted_on_device, program)
         if self.is_native:
             run = self.target.load(self.target.build(program, careful=True), self.settings)

@@ -43,6 +43,7 @@ class Trial:
     route: str
     machine: object
     is_native: bool
+    is_specialised: bool
     without: tuple[str, ...]
     tape_bytes: int
 
@@ -56,7 +57,16 @@ class Trial:
                 settings, tolerance = EngineSettings(tape_bytes=self.tape_bytes), properties.tolerance(self.case)
                 parsed = parse_pipeline(source)
                 built.append(
-                    CheckedCompiler(parsed, settings, self.without, is_checked, self.machine, self.is_native, tolerance)
+                    CheckedCompiler(
+                        parsed,
+                        settings,
+                        self.without,
+                        is_checked,
+                        self.machine,
+                        self.is_native,
+                        self.is_specialised,
+                        tolerance,
+                    )
                 )
             return CompiledPipeline(parse_pipeline(source), built[0])
 
@@ -114,4 +124,12 @@ def drawn(seed):
     )
     machine = random.choice([toy, toy, toy, toy, host().machine, host().machine, None])
     without = tuple(random.sample(OPTIONAL, random.choice([0, 0, 0, 0, 1, 5])))
-    return Trial(case, route, machine, random.random() < 0.3, without, random.choice([2**27, 2**27, 8, 512]))
+    return Trial(
+        case,
+        route,
+        machine,
+        random.random() < 0.3,
+        random.random() < 0.4,
+        without,
+        random.choice([2**27, 2**27, 8, 512]),
+    )

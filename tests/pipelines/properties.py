@@ -128,7 +128,7 @@ def matrices_hold_the_products(case):
         assert_close(case, actual, program.hvp(case.inputs, way, wrt=[name]).products)
     else:
         jacobians = program.jacobian(case.inputs, [name]).jacobians
-        actual = {key.split("/")[0]: np.tensordot(matrix, way[name], axes) for key, matrix in jacobians.items()}
+        actual = {key.split("/")[0]: np.tensordot(m, way[name], axes).astype(m.dtype) for key, m in jacobians.items()}
         assert_close(case, actual, program.jvp(case.inputs, way).tangents)
 
 

@@ -1,7 +1,6 @@
 """The compiler against the interpreter, against finite differences, and against itself, on drawn pipelines."""
 
-import pytest
-from hypothesis import Phase, given, seed, settings
+from hypothesis import Phase, given, settings
 from pipelines import properties
 from pipelines.strategies import LARGE, cases
 from programs import OPTIONAL
@@ -64,17 +63,6 @@ def test_a_batch_equals_its_items(case):
 @given(differentiable(floats=PRECISE).filter(lambda case: "steps" in str(case.pipeline)))
 def test_checkpoints_change_nothing(case):
     properties.gradient_is_unchanged(case, tape_bytes=8)
-
-
-@pytest.mark.parametrize("name", sorted(OPTIONAL))
-def test_a_pass_changes_nothing(name):
-    @seed(name)
-    @examples(1)
-    @given(differentiable())
-    def holds(case):
-        properties.gradient_is_unchanged(case, without=[name])
-
-    holds()
 
 
 @examples(5)

@@ -164,7 +164,7 @@ class Transposer:
             if self.is_linear(node):
                 pending[node] = pending[node] + cotangent if node in pending else cotangent
 
-        for node in reversed(list(nodes(*pending))):
+        for node in reversed(nodes(*pending)):
             if node in outside or node not in pending:
                 continue
             cotangent = pending.pop(node)

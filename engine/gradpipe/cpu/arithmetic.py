@@ -1,6 +1,6 @@
 """The operators of the table as LLVM instructions. Operands are all scalars, or all vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from llvmlite import ir
 
@@ -20,7 +20,7 @@ def is_signed(dtype: str) -> bool:
     return RANGES[dtype][0] < 0
 
 
-def operate(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
+def operate(b: Builder, node: Apply, args: Sequence[ir.Value], common: Collection[str]) -> ir.Value:
     op, dtype = node.op, node.args[0].dtype
     if op == "cast":
         return cast(b, args[0], node.args[0], node.dtype)
@@ -38,7 +38,7 @@ def operate(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
         return getattr(b, FLOAT_INSTRUCTIONS[op])(*args)
     if op in FLOAT_INTRINSICS:
         return b.intrinsic(FLOAT_INTRINSICS[op], *args)
-    return maths.emit(b, op, args, b.features)
+    return maths.emit(b, op, args, b.features, op in common)
 
 
 def combine(b: Builder, op: str, dtype: str, x: ir.Value, y: ir.Value) -> ir.Value:

@@ -46,7 +46,7 @@ class Layout:
     output_ranks: tuple[int, ...]
     output_dtypes: tuple[str, ...]
     notices: tuple[str, ...]
-    wrong_guess: int | None  # the position of that notice, if the program guesses
+    notice_kinds: tuple[str, ...]
     faults: tuple[Fault, ...] = ()
     calls: tuple[HostCall, ...] = ()
     shared_slots: int = 0

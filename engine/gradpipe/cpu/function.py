@@ -53,6 +53,8 @@ class Unit:
     sizes: dict[Var, int]  # their words in the frame
     carried: frozenset[Tensor]
     final: frozenset[Tensor]  # the outputs that only one statement touches
+    common: frozenset[str]  # the costly operators that the program has many times
+    kernels: dict[str, ir.Function] = field(default_factory=dict)  # by their code
     faults: dict[Fault, int] = field(default_factory=dict)
     calls: list[HostCall] = field(default_factory=list)
     shared_slots: int = 0

@@ -1,5 +1,6 @@
 """A whole program as an LLVM module: one function for its control flow, and one for each kernel."""
 
+from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
@@ -13,10 +14,24 @@ from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
 from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.subnormals import subnormals_flushed
 from gradpipe.cpu.values import value
-from gradpipe.ir.expr import ordered
-from gradpipe.ir.statements import GUESSING, THREADS, For, Loop, Program, Statement, has_threads, walk, writes
+from gradpipe.ir.analysis.evaluation import WORTH_STORING, own_cost
+from gradpipe.ir.expr import Apply, nodes, ordered
+from gradpipe.ir.statements import (
+    GUESSING,
+    THREADS,
+    For,
+    Loop,
+    Program,
+    Statement,
+    expressions_in,
+    has_threads,
+    walk,
+    writes,
+)
 
 ENTRY = "run"
+MOST_COPIES = 32  # of one mathematical function
+LARGEST_OPTIMISED = 4000  # instructions between kernels, beyond which LLVM's loop passes take quadratic time
 PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
 
 
@@ -35,7 +50,7 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
         tuple(len(output.shape) for output in program.outputs),
         tuple(output.dtype for output in program.outputs),
         tuple(notice.text for notice in program.notices),
-        next((k for k, notice in enumerate(program.notices) if notice.is_wrong_guess), None),
+        tuple(notice.kind for notice in program.notices),
     )
     sizes = {
         extent: first + 1 + axis
@@ -47,9 +62,11 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
     loops = (statement for statement in walk(program.body) if isinstance(statement, Loop))
     carried = frozenset(tensor for loop in loops for carry in loop.carries for tensor in (carry.state, carry.next))
     final = frozenset(t for t in program.outputs if sum(t in s.reads | s.writes for s in program.body) == 1)
-    unit = Unit(
-        module, processor, layout, careful, sizes | {THREADS: Word.THREADS, GUESSING: Word.GUESSING}, carried, final
-    )
+    applied = (node for node in nodes(*expressions_in(program.body)) if isinstance(node, Apply))
+    counts = Counter(node.op for node in applied if own_cost(node) >= WORTH_STORING)
+    common = frozenset(op for op, count in counts.items() if count > MOST_COPIES)
+    sizes |= {THREADS: Word.THREADS, GUESSING: Word.GUESSING}
+    unit = Unit(module, processor, layout, careful, sizes, carried, final, common)
     unit.shared_slots = len(program.outputs)
     main = emit_main(unit, program)
     entry = ir.Function(module, main.ftype, ENTRY)
@@ -93,6 +110,8 @@ def emit_main(unit: Unit, program: Program) -> ir.Function:
 
     writer.block(program.body, writes(program.body) - set(program.results), before=prepare)
     b.ret_void()
+    if sum(len(block.instructions) for block in main.blocks) > LARGEST_OPTIMISED and len(unit.kernels) > 1:
+        main.attributes.add("optnone")
     return main
 
 
@@ -125,13 +144,25 @@ def outline(caller: Function, statement: Statement) -> bool:
         if statement.threaded:
             f.variables[statement.var] = Value(part)
             Writer(f).block(statement.body, statement.locals)
-            launch(caller, kernel, context, captured[Context.PARTS])
         else:
             Writer(f).statement(statement)
-            b.call(kernel, [caller.frame, context, I64(0), I64(0)])
     f.b.ret_void()
+    kernel = shared(unit, kernel)
+    if statement.threaded:
+        launch(caller, kernel, context, captured[Context.PARTS])
+    else:
+        b.call(kernel, [caller.frame, context, I64(0), I64(0)])
     caller.leave_if_failed()
     return True
+
+
+def shared(unit: Unit, kernel: ir.Function) -> ir.Function:
+    """The first kernel with this code, so that equal ones are compiled once."""
+    code: list[str] = []
+    kernel.descr_body(code)
+    if (first := unit.kernels.setdefault("".join(code), kernel)) is not kernel:
+        del unit.module.globals[kernel.name]
+    return first
 
 
 def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value) -> None:
@@ -159,7 +190,9 @@ def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value)
 
 def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
     """A thread runs the part of its own number, and then whichever is next, until none is left."""
-    worker = internal(unit, "worker", POINTER, POINTER, POINTER, POINTER)
+    if worker := unit.module.globals.get(f"{kernel.name}.worker"):
+        return worker
+    worker = internal(unit, f"{kernel.name}.worker", POINTER, POINTER, POINTER, POINTER)
     arrays, lengths, _, context = worker.args
     b = Builder(worker, unit.processor.features)
     first = b.word(arrays, 0)

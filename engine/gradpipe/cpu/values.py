@@ -57,7 +57,7 @@ def compute(f: Function, node: Expr) -> Value:
             if op in ("lt", "le", "eq", "ne") and (mask := compare_lanes(f, node, *operands)):
                 return Value.of(mask)
             alike = f.alike(*operands)
-            result = arithmetic.operate(f.b, node, alike)
+            result = arithmetic.operate(f.b, node, alike, f.unit.common)
             careful = op == "chain" and f.unit.careful
             return Value.of(arithmetic.mend_product(f.b, result, alike[0], alike[1], None) if careful else result)
     raise AssertionError(type(node).__name__)
@@ -201,8 +201,9 @@ def select(f: Function, node: Select) -> Value:
     evaluate_early(f, cheap, set(), lambda part: True)
     if all(side in f.known or isinstance(side, Var) for side in sides):
         values = [value(f, side) for side in sides]
-        if condition.stride is None:
-            return Value.of(b.select(condition.base, *map(f.vector, values)))
+        # A choice between vectors by a scalar would be a branch, which data seldom lets the processor predict.
+        if condition.stride is None or (node.condition.reads_array and any(v.stride is None for v in values)):
+            return Value.of(b.select(f.vector(condition), *map(f.vector, values)))
         return Value.of(b.select(condition.base, *f.alike(*values)))
 
     def taking(side: Expr, mask: ir.Value | None = None) -> ir.Value:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -15,8 +15,13 @@ OPPOSITES = {"lt": "le", "le": "lt", "eq": "ne", "ne": "eq"}  # not (x < y) is y
 
 
 def const(value: Number, dtype: str = INT) -> e.Expr:
+    return _const(value, dtype, repr(value))  # repr tells -0.0 from 0.0, and NaN is NaN
+
+
+@lru_cache(4096)
+def _const(value: Number, dtype: str, text: str) -> e.Expr:
     value = convert(value, dtype)
-    return e.intern(e.Const, value, dtype, key=(repr(value), dtype))  # repr tells -0.0 from 0.0, and NaN is NaN
+    return e.intern(e.Const, value, dtype, key=(repr(value), dtype))
 
 
 def is_const(node: e.Expr, value: Number) -> bool:
@@ -25,7 +30,10 @@ def is_const(node: e.Expr, value: Number) -> bool:
 
 def lift(*operands: e.Operand) -> tuple[e.Expr, ...]:
     """Python numbers take the type of the expression beside them."""
-    dtype = next((operand.dtype for operand in operands if isinstance(operand, e.Expr)), INT)
+    given = [operand for operand in operands if isinstance(operand, e.Expr)]
+    if len(given) == len(operands):
+        return tuple(given)
+    dtype = given[0].dtype if given else INT
     return tuple(operand if isinstance(operand, e.Expr) else const(operand, dtype) for operand in operands)
 
 

@@ -4,7 +4,7 @@ Nodes are interned, so `is` compares structure and a common subexpression is one
 with the functions of `build`, or with the overloaded operators, which fold what they can.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from threading import Lock
@@ -19,6 +19,7 @@ Bounds = tuple[int, int]
 T = TypeVar("T")
 
 _serials = count()
+NOTHING: frozenset[Any] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,18 @@ class Expr:
         self.dtype = dtype
         self.args = args
         self.bounds: Bounds = bounds or RANGES.get(dtype, RANGES[INT])
-        self.free: frozenset[Var] = union(arg.free for arg in args)
-        self.tensors: frozenset[Tensor] = union(arg.tensors for arg in args)
-        self.may_fault: bool = any(arg.may_fault for arg in args)
-        self.branching: int = max((arg.branching for arg in args), default=0)
+        self.free: frozenset[Var] = NOTHING
+        self.tensors: frozenset[Tensor] = NOTHING
+        self.may_fault: bool = False
+        self.branching: int = 0
+        for arg in args:  # a set is shared where it can be, since most nodes add nothing to their children's
+            if not arg.free <= self.free:
+                self.free = arg.free if self.free <= arg.free else self.free | arg.free
+            if not arg.tensors <= self.tensors:
+                self.tensors = arg.tensors if self.tensors <= arg.tensors else self.tensors | arg.tensors
+            self.may_fault |= arg.may_fault
+            if arg.branching > self.branching:
+                self.branching = arg.branching
         self.serial = next(_serials)
 
     @property
@@ -250,7 +259,7 @@ def intern(kind: type[Node], *fields: Any, key: Hashable = None) -> Node:
 
 
 def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
-    """Shares an operand where it can, since most nodes add nothing to their children's sets."""
+    """Shares an operand where it can."""
     parts = [members for members in sets if members]
     if len(parts) < 2:
         return parts[0] if parts else frozenset()
@@ -259,18 +268,25 @@ def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
     return largest.union(*others) if others else largest
 
 
-def nodes(*roots: Expr) -> Iterator[Expr]:
+def nodes(*roots: Expr) -> list[Expr]:
     """Every distinct node below the roots, children first."""
+    found: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(roots)]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+    path, waiting = list[Expr](), [iter(roots)]
+    while waiting:
+        for node in waiting[-1]:
+            if node not in seen:
+                seen.add(node)
+                if node.args:
+                    path.append(node)
+                    waiting.append(iter(node.args))
+                    break
+                found.append(node)
+        else:
+            waiting.pop()
+            found += path[-1:]
+            del path[-1:]
+    return found
 
 
 Serial = TypeVar("Serial", bound=Expr | Tensor)

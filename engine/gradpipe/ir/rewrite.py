@@ -29,7 +29,7 @@ Place = Callable[[Index], tuple[Tensor, Index]]
 
 def rebuild(node: Expr, args: Sequence[Expr]) -> Expr:
     """The same operation on other operands."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if tuple(args) == node.args:
         return node
     match node:
         case Load(tensor):

@@ -7,9 +7,9 @@ inside the loop and after it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 COMBINES = ("add", "mul", "min", "max")
 THREADS = Var("threads", (1, 4096))  # bound by the caller in every program
-# While this is 1 a program may guess. Its caller runs it again with 0 after a fault, or a notice that `is_wrong_guess`.
+# While this is 1 a program may guess. Its caller runs it again with 0 after a fault, or a notice of a wrong guess.
 GUESSING = Var("guessing", (0, 1))
 
 
@@ -179,11 +179,11 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Notice:
-    """A warning, given when the `int64` scalar `flag` ends nonzero."""
+    """Given when the `int64` scalar `flag` ends nonzero. A warning is for the user; the others ask for another run."""
 
     flag: Tensor
     text: str
-    is_wrong_guess: bool = False
+    kind: Literal["warning", "wrong guess", "wrong assumption"] = "warning"
 
 
 @dataclass(frozen=True)
@@ -300,3 +300,14 @@ def under_conditions(block: Iterable[Statement]) -> Iterator[Statement]:
     """The block's statements, with each `If` replaced by those in it."""
     for statement in block:
         yield from under_conditions(statement.body) if isinstance(statement, If) else (statement,)
+
+
+def with_notice(program: Program, notice: Notice) -> Program:
+    """Declares a notice that the program may give, and clears its flag first."""
+    if notice.flag not in writes(program.body):
+        return program
+    return replace(program, body=fill(notice.flag, 0) + program.body, notices=(*program.notices, notice))
+
+
+def raising(flag: Tensor, condition: Expr) -> Store:
+    return Store(flag, (), build.cast(condition, flag.dtype), "max")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from gradpipe.ir.statements import Program
 from gradpipe.ir.verifier import verify
+from gradpipe.passes.arithmetic.powers import multiply_out_powers
 from gradpipe.passes.arithmetic.regroup import hoist_signs, shorten_recurrences, sum_factors_first, use_reciprocals
 from gradpipe.passes.arithmetic.widen import widen_sums
 from gradpipe.passes.checks.hoist import hoist_checks
@@ -13,6 +14,7 @@ from gradpipe.passes.fusion.conditions import share_conditions
 from gradpipe.passes.fusion.merge import merge_nests
 from gradpipe.passes.fusion.replays import merge_replays
 from gradpipe.passes.loops.calls import lower_calls
+from gradpipe.passes.loops.contractions import normalise_contractions
 from gradpipe.passes.loops.distribute import distribute
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
@@ -42,6 +44,8 @@ PREPARE: tuple[Pass, ...] = (
     name_invariants,
     pad_boundaries,
     distribute,
+    normalise_contractions,
+    pack_factors,
     inline_picks,
 )
 
@@ -70,12 +74,15 @@ STREAMLINE: tuple[Pass, ...] = (
     merge_replays,
     share_conditions,
     remove_dead_code,
+    multiply_out_powers,
     use_reciprocals,
     hoist_signs,
     tabulate,
 )
 
-SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"lower_calls", "expand_operators"} | {"guess_steps"}
+SWITCHES = {step.__name__ for step in (*PREPARE, *STREAMLINE)} - {"lower_calls", "expand_operators"} | {
+    "guess_steps",
+}
 
 
 def run(

@@ -19,12 +19,14 @@ USUAL_SEGMENT = 16  # the length of a range that is read from a tensor
 class Setting:
     """`estimates` has likely values of sizes and integer inputs. `without` names switches that are off.
 
+    If it `may_assume`, a pass may count on what is usual in data, provided that the run reports where that was wrong.
     Tests give an `observer`, which is shown the program after each pass that changes it.
     """
 
     machine: Machine
     estimates: Mapping[Expr, int]
     without: frozenset[str] = frozenset()
+    may_assume: bool = False
     observer: Callable[[str, Program, Program], None] | None = None
 
     def typical(self, node: Expr, values: Mapping[Var, float] = {}) -> float:

@@ -41,7 +41,7 @@ def compile(
     routes: Sequence[str] = (),
     settings: EngineSettings | None = None,
 ) -> "CompiledPipeline":
-    """Build a pipeline's forward pass, its default gradient and any other `routes`, or load them from the cache."""
+    """Check a pipeline. Its code is built at the first call, which shows the sizes, or now for these `routes`."""
     parsed = read_pipeline(pipeline)
     compiled = CompiledPipeline(parsed, Compiler(parsed, resolve_target(target), settings or EngineSettings()))
     compiled._warm_up(routes)
@@ -212,10 +212,10 @@ class CompiledPipeline:
 
     def _warm_up(self, routes: Sequence[str]) -> None:
         variants = self._usual_variants()
-        for route in "forward", "gradient", *chosen(routes, variants, "routes", "a route"):
+        for route in chosen(routes, variants, "routes", "a route"):
             for variant in variants[route]:
-                self._compiler.runner(variant)
-        self.cached = not self._compiler.built
+                self._compiler.load(variant)
+        self.cached = not self._compiler.built if routes else self._compiler.was_seen()
 
     def _batch(self, batch: Names) -> tuple[str, ...]:
         return chosen(batch, self._inputs, "batch", "an input") if batch else ()
@@ -278,8 +278,8 @@ class CompiledPipeline:
         A second derivative starts without that care each time, to learn whether it needs a warning.
         """
         running = self._careful.get(variant, variant) if self._careful else variant
-        runner = self._compiler.runner(running)
         arguments = [*inputs.values(), *seeds]
+        runner = self._compiler.runner(running, arguments)
         if self._complex:
             arguments = list(map(as_real, arguments))
         start = perf_counter()
@@ -316,7 +316,7 @@ class CompiledPipeline:
         kind: Any = "NaN" if nonfinite.first_bad(results, "NaN") else "infinity"
         warning = f"{nonfinite.first_bad(results, kind)} is {'NaN' if kind == 'NaN' else 'infinite'}."
         try:
-            self._compiler.runner(replace(variant, careful=True, watch=kind))(list(map(np.asarray, arguments)))
+            self._compiler.load(replace(variant, careful=True, watch=kind))(list(map(np.asarray, arguments)))
         except Error as stop:
             warning += f" {stop.detail}" if stop.code == "internal" else ""
         source = nonfinite.first_bad(inputs, kind)

@@ -3,9 +3,10 @@
 import gc
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, TypeVar
+from contextlib import suppress
+from typing import Any, ClassVar, TypeVar
 
 from gradpipe.errors import Error
 from gradpipe.ir.model import Model
@@ -17,8 +18,9 @@ from gradpipe.passes.order import plain
 from gradpipe.passes.setting import Setting
 from gradpipe.runtime import nonfinite
 from gradpipe.runtime.cache import ArtifactCache, artifact_key
+from gradpipe.runtime.dispatch import Dispatcher
 from gradpipe.runtime.targets import Runner, Target, TargetName, cpu, target_named
-from gradpipe.runtime.variants import Variant, derive
+from gradpipe.runtime.variants import Variant, derive, forward_program
 from gradpipe.settings import EngineSettings
 
 STACK_BYTES = (255 if sys.platform == "win32" else 512) * 2**20  # Python on Windows refuses 256 MiB
@@ -59,6 +61,7 @@ class Compiler:
 
     # A service's worker may have others build what the cache lacks. They get only the pipeline, target and variant.
     builder: ClassVar[Callable[[Pipeline, TargetName, Variant, str], bytes] | None] = None
+    orderer: ClassVar[Callable[[Pipeline, TargetName, Variant, str], None] | None] = None  # likewise, without waiting
 
     def __init__(
         self, pipeline: Pipeline, target: TargetName, settings: EngineSettings, without: frozenset[str] = frozenset()
@@ -74,36 +77,69 @@ class Compiler:
         self.setting = Setting(self.target.machine, estimates, without)
         self.cache = ArtifactCache(settings.cache_dir, settings.max_cache_bytes)
         self.runners: dict[Variant, Runner] = {}
+        self.dispatchers: dict[Variant, Dispatcher] = {}
         self.built = 0
 
-    def derived(self, variant: Variant, setting: Setting | None = None) -> Program:
+    def derived(self, variant: Variant, setting: Setting | None = None) -> tuple[Program, Setting]:
         return derive(self.model, variant, setting or self.setting, self.settings.tape_bytes)
 
     def scheduled(self, variant: Variant) -> Program:
+        program, setting = self.derived(variant)
         if variant.watch:
-            return nonfinite.watched(plain(self.derived(variant), self.setting), variant.watch)
-        return self.target.schedule(nonfinite.flagged(self.derived(variant)), self.setting)
+            return nonfinite.watched(plain(program, setting), variant.watch)
+        return self.target.schedule(nonfinite.flagged(program), setting)
 
-    def runner(self, variant: Variant) -> Runner:
-        return self.runners.get(variant) or with_deep_stack(lambda: self.load(variant))
+    def runner(self, variant: Variant, arguments: Sequence[Any]) -> Runner:
+        """The code for arguments of these sizes."""
+        if variant.watch or not self.settings.specialise:
+            return self.load(variant)
+        if (dispatcher := self.dispatchers.get(variant)) is None:
+            dispatcher = self.dispatchers[variant] = with_deep_stack(lambda: self._dispatcher(variant))
+        return dispatcher.runner(arguments)
+
+    def _dispatcher(self, variant: Variant) -> Dispatcher:
+        return Dispatcher(variant, forward_program(self.model, variant.batch), self.setting, self)
+
+    def has(self, variant: Variant) -> bool:
+        return variant in self.runners or self.cache.get(self._key(variant)) is not None
+
+    def order(self, variant: Variant) -> None:
+        def build() -> None:
+            with suppress(Error, RuntimeError):  # other code serves meanwhile; the latter is raised as Python exits
+                self.load(variant)
+
+        if Compiler.orderer:
+            Compiler.orderer(*self._source, variant, self._key(variant))
+        elif not Compiler.builder:
+            threading.Thread(target=build, name="gradpipe-compile").start()
 
     def load(self, variant: Variant) -> Runner:
         if variant not in self.runners:
-            self.runners[variant] = self._target_of(variant).load(self.artifact(variant), self.settings)
+            artifact = self.artifact(variant)
+            self.runners.setdefault(variant, self._target_of(variant).load(artifact, self.settings))
         return self.runners[variant]
 
     def artifact(self, variant: Variant) -> bytes:
-        shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
-        target = self._target_of(variant)
-        key = artifact_key(self.id, variant, target.identity, shaping)
-        if (artifact := self.cache.get(key)) is not None:
+        def build() -> bytes:
+            if (artifact := self.cache.get(key)) is None:  # unless another thread built it meanwhile
+                artifact = self._target_of(variant).build(self.scheduled(variant), variant.careful)
+                self.cache.put(key, artifact)
+                self.built += 1
             return artifact
-        if Compiler.builder:
-            return Compiler.builder(*self._source, variant, key)
-        artifact = target.build(self.scheduled(variant), variant.careful)
-        self.cache.put(key, artifact)
-        self.built += 1
-        return artifact
+
+        if (artifact := self.cache.get(key := self._key(variant))) is not None:
+            return artifact
+        return Compiler.builder(*self._source, variant, key) if Compiler.builder else with_deep_stack(build)
+
+    def was_seen(self) -> bool:
+        """Whether this pipeline has been compiled here before. The cache holds an empty entry for each that has."""
+        if not (is_known := self.cache.get(key := self._key(None)) is not None):
+            self.cache.put(key, b"")
+        return is_known
+
+    def _key(self, variant: Variant | None) -> str:
+        shaping = self.settings.tape_bytes, self.settings.max_extent, sorted(self.setting.without)
+        return artifact_key(self.id, variant, self._target_of(variant or Variant()).identity, shaping)
 
     def _target_of(self, variant: Variant) -> Target:
         """A watch runs one statement at a time, which is no work for a GPU."""

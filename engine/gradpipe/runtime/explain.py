@@ -14,7 +14,10 @@ Origin = tuple[str, bool]  # a stage, or its derivative
 
 
 def explain(compiler: Compiler, variant: Variant) -> Explanation:
-    derived = compiler.derived(variant)
+    """Of the class of sizes that was last built, if any."""
+    dispatcher = compiler.dispatchers.get(variant)
+    variant = dispatcher.of(dispatcher.classes[-1]) if dispatcher and dispatcher.classes else variant
+    derived, setting = compiler.derived(variant)
     sources: dict[Origin, set[Origin]] = {}
     for store in stores(derived.body):
         sources.setdefault(origin(store.tensor), set()).update(map(origin, store.reads))
@@ -22,7 +25,7 @@ def explain(compiler: Compiler, variant: Variant) -> Explanation:
         KernelReport(f"kernel {number}", fused(kernel, sources), show_block([kernel]))
         for number, kernel in enumerate(kernels(compiler.scheduled(variant).body), 1)
     ]
-    return Explanation(show(readable(derived, compiler.setting)), reports, list(compiler.model.graph))
+    return Explanation(show(readable(derived, setting)), reports, list(compiler.model.graph))
 
 
 def origin(tensor: Tensor) -> Origin:

@@ -28,6 +28,10 @@ from gradpipe.settings import EngineSettings
 CALLS_AFTER_A_WRONG_GUESS = 32  # so that inputs which always mislead cost 3% more, and not double
 
 
+class MisjudgedError(Exception):
+    """The data is not as the code assumed, so the run needs cautious code."""
+
+
 class CpuTarget:
     name = "cpu"
     convert = staticmethod(binding.convert)
@@ -59,7 +63,8 @@ class NativeRunner:
     def __init__(self, executable: Executable, layout: Layout, memory_limit: int) -> None:
         self.executable, self.layout, self.memory_limit = executable, layout, memory_limit
         self.workspaces: list[buffers.Workspace] = []
-        self.exact_calls = inf if layout.wrong_guess is None else 0  # still to be made before guessing again
+        self.exact_calls = 0 if "wrong guess" in layout.notice_kinds else inf  # still to be made before guessing again
+        self.assumes = "wrong assumption" in layout.notice_kinds
         self.frame_type = ctypes.c_int64 * layout.words
 
     def __call__(self, arguments: Sequence[NDArray[Any]]) -> tuple[list[NDArray[Any]], list[str]]:
@@ -77,14 +82,20 @@ class NativeRunner:
                 frame = self.run(workspace, arguments)
             if frame[Word.FAULT]:
                 raise self.failure(frame, workspace)
+            if self.assumes and self.was_given("wrong assumption", frame):
+                raise MisjudgedError
             return self.results(frame, workspace)
         finally:
             workspace.is_busy = False
 
+    def was_given(self, kind: str, frame: Any) -> bool:
+        flags = frame[self.layout.output_words[-1] :]
+        return any(flag and own == kind for flag, own in zip(flags, self.layout.notice_kinds, strict=True))
+
     def guess(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]]) -> Any:
         """The frame of a run whose guesses held, or None. A fault may be the result of a wrong one."""
         frame = self.run(workspace, arguments, guessing=True)
-        if frame[Word.FAULT] or frame[self.layout.output_words[-1] + (self.layout.wrong_guess or 0)]:
+        if frame[Word.FAULT] or self.was_given("wrong guess", frame):
             self.exact_calls = CALLS_AFTER_A_WRONG_GUESS
             return None
         return frame

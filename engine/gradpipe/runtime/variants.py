@@ -1,5 +1,6 @@
 """What a call asks for, and the program that computes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,6 +11,7 @@ from gradpipe.errors import pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.model import Model
 from gradpipe.ir.statements import Program
+from gradpipe.passes.loops.specialise import sizes_of, specialised
 from gradpipe.passes.order import prepare
 from gradpipe.passes.setting import Setting
 
@@ -22,6 +24,8 @@ class Variant:
     along them: of the gradients, or else of the float outputs. Without `cotangents`, the first output gets 1.
     With `directions`, the tangents (or else the cotangents) have a leading axis, and only the last group of
     results is returned, with that axis. `watch` makes a program that stops at the first such value.
+
+    With `sizes`, the code is for that class of them, and unless it `is_cautious` it may assume that the data is usual.
     """
 
     wrt: tuple[str, ...] | None = None
@@ -31,17 +35,26 @@ class Variant:
     directions: bool = False
     careful: bool = False
     watch: Literal["NaN", "infinity"] | None = None
+    sizes: tuple[int, ...] | None = None
+    is_cautious: bool = False
 
 
-def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) -> Program:
-    """The program before it is scheduled."""
-    program = model.program
+def forward_program(model: Model, batch: Iterable[str]) -> Program:
+    tensors = {entry.spec.name: p.tensor for entry, p in zip(model.inputs, model.program.parameters, strict=True)}
+    pointers = {tensors[name]: pointer_to("inputs", name) for name in batch}
+    return batched(model.program, pointers) if pointers else model.program
+
+
+def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) -> tuple[Program, Setting]:
+    """The program before it is scheduled, and the setting to schedule it in."""
+    program = forward_program(model, variant.batch)
     input_names = [entry.spec.name for entry in model.inputs]
     output_names = [entry.spec.name for entry in model.outputs]
-    if variant.batch:
-        tensors = (program.parameters[input_names.index(name)].tensor for name in variant.batch)
-        pointers = (pointer_to("inputs", name) for name in variant.batch)
-        program = batched(program, dict(zip(tensors, pointers, strict=True)))
+    if variant.sizes is not None:
+        sizes = {size: value for (_, _, size), value in zip(sizes_of(program), variant.sizes, strict=True)}
+        may_assume = setting.machine.reruns and not variant.is_cautious
+        program, estimates = specialised(program, sizes)
+        setting = replace(setting, estimates=estimates, may_assume=may_assume)
     program = prepare(program, setting)
     inputs = {name: parameter.tensor for name, parameter in zip(input_names, program.parameters, strict=True)}
     outputs = dict(zip(output_names, program.outputs, strict=True))
@@ -59,4 +72,4 @@ def derive(model: Model, variant: Variant, setting: Setting, tape_bytes: int) ->
         directions = program.parameters[len(earlier.parameters) :]
         program = replace(program, outputs=program.outputs[len(earlier.outputs) :])
         program = batched(program, {parameter.tensor: "" for parameter in directions})
-    return program
+    return program, setting

@@ -69,14 +69,19 @@ RANDOM = {
 FUNCTIONS = frozenset({*INLINE, *OUTLINED, *RANDOM})
 
 
-def emit(builder: ir.IRBuilder, name: str, args: Sequence[ir.Value], features: frozenset[str]) -> ir.Value:
-    """Emits `name(*args)` for a processor with these features. The builder may end up in a new block."""
+def emit(
+    builder: ir.IRBuilder, name: str, args: Sequence[ir.Value], features: frozenset[str], is_common: bool = False
+) -> ir.Value:
+    """Emits `name(*args)` for a processor with these features. The builder may end up in a new block.
+
+    A function that `is_common` in the program is called, however short, since each copy takes time to compile.
+    """
     type = args[0].type
     emitter = Emitter(builder, type.count if isinstance(type, ir.VectorType) else None, features)
-    if name in INLINE:
+    if name in INLINE and not is_common:
         return _expand(INLINE[name], emitter, *args)
-    if name in OUTLINED:
-        return emitter.call_outlined(name, type, args, partial(_expand, OUTLINED[name]))
+    if formula := OUTLINED.get(name) or INLINE.get(name):
+        return emitter.call_outlined(name, type, args, partial(_expand, formula))
     draw, format = RANDOM[name]
     return emitter.call_outlined(
         name, emitter.type_of(FLOAT_TYPES[format]), args, partial(_expand, partial(draw, format))

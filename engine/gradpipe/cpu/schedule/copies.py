@@ -6,7 +6,6 @@ The copies are merged in a fixed order, so the same number of threads gives the 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from gradpipe.cpu.schedule.work import work
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import INT, identity
@@ -27,6 +26,7 @@ from gradpipe.ir.statements import (
     writes,
 )
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.work import work
 
 CHEAP_SEARCH = 4  # how many times less work than a nest it must be to find the rows that it reaches
 ZERO = build.const(0)

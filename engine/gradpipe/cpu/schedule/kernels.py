@@ -7,7 +7,6 @@ from gradpipe.cpu.schedule.copies import Copies
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.rows import by_rows, is_cheap_to_copy, join
 from gradpipe.cpu.schedule.threads import Kernel, on_one_thread
-from gradpipe.cpu.schedule.work import work
 from gradpipe.ir import build
 from gradpipe.ir.analysis.dependence import commute, dependence
 from gradpipe.ir.analysis.scopes import pinned
@@ -29,6 +28,7 @@ from gradpipe.ir.statements import (
 from gradpipe.passes.fusion.cluster import cluster
 from gradpipe.passes.fusion.merge import merged
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.work import work
 
 CHOICES = (
     "make_kernels",
@@ -40,7 +40,6 @@ CHOICES = (
     "collapse_loops",
     "vectorise",
     "jam_loops",
-    "expect_sizes",
     "stage_rows",
     "pack_panels",
     "drop_fills",

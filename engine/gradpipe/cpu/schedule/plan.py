@@ -8,12 +8,11 @@ from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.starts import fills, started
 from gradpipe.cpu.schedule.tiles import rebuilt
-from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import cost
-from gradpipe.ir.analysis.nests import Nest, is_flat, wrap
+from gradpipe.ir.analysis.nests import Nest, is_flat
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.rewrite import rehoused, relocate
-from gradpipe.ir.statements import Block, For, Loop, Statement, guarded
+from gradpipe.ir.statements import Block, For, Loop, Statement
 from gradpipe.passes.memory.layouts import Layout
 
 Layouts = dict[tuple[Tensor, int], Layout]
@@ -54,8 +53,6 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
         box, around = collapsed(box, around)
     planner = Planner(box, around)
     plan, price = planner.best()
-    if short := next((loop for loop in box.loops if planner.deserves_version(loop, plan, price)), None):
-        return in_two_versions(box, short, around, copies)
     if planner.sequential or not is_flat(box.body):
         inside = plan_inside(statement, around, copies)
         if inside.cost < price or plan.vector is None:
@@ -68,18 +65,6 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
     body = relocate(box.body, {tensor: layout for (tensor, _), layout in used.items()})
     block, granules = rebuilt(planner, plan, body, vectorise)
     return Planned(block, price, used, granules)
-
-
-def in_two_versions(box: Nest, short: For, around: Surroundings, copies: Layouts) -> Planned:
-    """One for the length that a short loop is expected to have, and a small one for any other."""
-    size = build.const(int(around.setting.typical(short.stop)))
-    literal = [replace(loop, stop=size) if loop.stop is short.stop else loop for loop in box.loops]
-    expected = plan_block(wrap(literal, box.body), around, copies)
-    once = replace(around.setting, without=around.setting.without | {"expect_sizes"})
-    frugal = replace(around, setting=once, code_price=expected.cost, movable=frozenset())
-    other = plan_block(box.block(), frugal, copies)
-    is_expected = build.equal(short.stop, size)
-    return replace(expected, block=guarded(is_expected, *expected.block) + guarded(~is_expected, *other.block))
 
 
 def plan_inside(statement: Statement, around: Surroundings, copies: Layouts) -> Planned:

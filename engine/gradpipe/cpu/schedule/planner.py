@@ -5,19 +5,17 @@ from dataclasses import replace
 from math import prod
 
 from gradpipe.cpu.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
-from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction, windows
 from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips
 from gradpipe.ir.expr import Var, union
-from gradpipe.ir.statements import For, stores
+from gradpipe.ir.statements import stores
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 TURNED_BODY, LIGHT_BODY, JAMMED_BODY, STALLING_BODY = 6, 16, 160, 320  # the largest bodies for each kind of tile
 MOST_LANES, SLIDING_TAPS = 128, 4
-HOT_NEST = 250  # in prices of code
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
 
@@ -38,15 +36,6 @@ class Planner:
                 tiles = [(plan, self.price(plan)) for plan in self.tiles(vector, inner) if self.is_legal(plan)]
                 options += [min(tiles, key=self.with_code_size)] if tiles else []
         return min(options, key=self.with_code_size)
-
-    def deserves_version(self, loop: For, plan: Plan, price: float) -> bool:
-        """Whether it is an inner loop that is expected to be so short that entering it costs as much as its body."""
-        setting = self.setting
-        is_size = isinstance(loop.stop, Var) and build.is_const(loop.start, 0) and setting.is_estimated(loop.stop)
-        is_inner = loop is self.box.loops[-1] or loop.var is plan.order[-1]
-        is_hot = price > HOT_NEST * self.code_price and self.is_flat and not self.is_contraction
-        is_short = 1 < setting.typical(loop.stop) <= 2 * self.costs.lanes
-        return is_size and is_inner and is_hot and is_short and setting.allows("expect_sizes")
 
     def price(self, plan: Plan) -> float:
         return self.costs.total(plan, plan.order[-1] in self.sequential)

@@ -8,7 +8,6 @@ from gradpipe.cpu.schedule.copies import Copies, has_cheap_reach
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import plan_block
 from gradpipe.cpu.schedule.rows import Rows, by_rows, is_cheap_to_copy
-from gradpipe.cpu.schedule.work import work
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import INT
@@ -16,6 +15,7 @@ from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
 from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, stores, walk, writes
 from gradpipe.passes.memory.registers import promoted
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.work import work
 
 WORK_PER_COPIED_ELEMENT = 8
 MOST_TURNS, PARTS_PER_TURN = 8, 32  # a further turn is worth taking if it is this many times the least work

@@ -12,6 +12,7 @@ from gradpipe.ir.rewrite import rebuild
 Inequality = tuple[dict[Expr, int], int]
 
 PROOF_STEPS = 200
+LEARNT_PARTS = 16  # of one condition
 NESTED_ASSUMPTIONS = 8  # each can double the work on a shared subexpression
 
 
@@ -62,6 +63,7 @@ class Facts:
     def __init__(self, known: tuple[Inequality, ...] = (), loops: tuple[Var, ...] = (), depth: int = 0) -> None:
         self.known, self.loops, self.depth = known, loops, depth
         self.simplified: dict[Expr, Expr] = {}
+        self.ranks: dict[Expr, tuple[int, int, int]] = {}
 
     def inside(self, var: Var, start: Expr, stop: Expr) -> "Facts":
         """In the body of `for var in range(start, stop)`."""
@@ -70,7 +72,7 @@ class Facts:
 
     def assuming(self, condition: Expr) -> "Facts":
         learnt: list[Inequality] = []
-        for part in build.conjuncts(condition):
+        for part in build.conjuncts(condition)[-LEARNT_PARTS:]:
             match part:
                 case Apply("eq", (x, y)) if x.dtype == INT:
                     learnt += [difference(x, y), difference(y, x)]
@@ -78,7 +80,9 @@ class Facts:
                     learnt += [difference(p, q, 1) for p, q in ((x, y), (y, x)) if self.at_least(p, q)]
                 case _ if known := inequality(part):
                     learnt.append(known)
-        return Facts(self.known + tuple(learnt), self.loops, self.depth + 1) if learnt else self
+        # A chain of choices raises one bound again and again, and a failing proof would try them all.
+        kept = (old for old in self.known if not any(old[0] == new[0] and old[1] >= new[1] for new in learnt))
+        return Facts((*kept, *learnt), self.loops, self.depth + 1) if learnt else self
 
     def at_least(self, larger: Expr, smaller: Expr, slack: int = 0) -> bool:
         """Whether `larger >= smaller + slack` can be proved."""
@@ -126,8 +130,10 @@ class Facts:
 
     def _rank(self, atom: Expr) -> tuple[int, int, int]:
         """Atoms are eliminated from the highest rank down: inner loops first, and a node before its operands."""
-        depth = max((position for position, var in enumerate(self.loops) if var in atom.free), default=-1)
-        return depth, sum(1 for _ in nodes(atom)) if atom.args else isinstance(atom, Load), atom.serial
+        if atom not in self.ranks:
+            depth = max((position for position, var in enumerate(self.loops) if var in atom.free), default=-1)
+            self.ranks[atom] = depth, len(nodes(atom)) if atom.args else isinstance(atom, Load), atom.serial
+        return self.ranks[atom]
 
     def _proves(self, goal: Inequality, steps: list[int]) -> bool:
         """Fourier-Motzkin elimination, depth first, for at most `steps[0]` steps."""

@@ -10,7 +10,7 @@ from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Apply, Const, Expr, Tensor, Var, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, remembered
 
 
 def is_flat(block: Block) -> bool:
@@ -25,6 +25,7 @@ class Nest:
     body: Block
 
     @staticmethod
+    @remembered
     def of(statement: Statement) -> "Nest":
         loops: list[For] = []
         body: Block = (statement,)

@@ -1,12 +1,12 @@
 """Applying a transformation to every block of a program, with what it may do there."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused
-from gradpipe.ir.statements import Block, Call, For, If, Loop, Program, Statement, Store, walk, writes
+from gradpipe.ir.statements import Block, Call, For, If, Loop, Program, Statement, Store, remembered, writes
 
 
 @dataclass(frozen=True)
@@ -37,29 +37,35 @@ Transform = Callable[[Block, Scope], Iterable[Statement]]
 
 def pinned(block: Block) -> frozenset[Tensor]:
     """The tensors that a loop's control, a shape or a call refers to, and that must therefore stay as they are."""
-    found: set[Tensor] = set()
-    for statement in walk(block):
-        if isinstance(statement, Store | Call):
-            found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
-        if isinstance(statement, Call):
-            found.update(statement.arguments, statement.results)
-        if isinstance(statement, Loop):
-            found.update(tensor for carry in statement.carries for tensor in (carry.state, carry.next))
-            found.update(statement.condition.tensors if statement.condition is not None else ())
-            found.update([statement.count] if statement.count else ())
+    return union(map(pinned_by, block))
+
+
+@remembered
+def pinned_by(statement: Statement) -> frozenset[Tensor]:
+    found = set(pinned(statement.children()))
+    if isinstance(statement, Store | Call):
+        found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
+    if isinstance(statement, Call):
+        found.update(statement.arguments, statement.results)
+    if isinstance(statement, Loop):
+        found.update(tensor for carry in statement.carries for tensor in (carry.state, carry.next))
+        found.update(statement.condition.tensors if statement.condition is not None else ())
+        found.update([statement.count] if statement.count else ())
     return frozenset(found)
 
 
-def each_block(program: Program, transform: Transform) -> Program:
-    """Inner blocks first."""
-    fixed = pinned(program.body) | set(program.results)
+def each_block(program: Program, transform: Transform, flags: Collection[Tensor] = ()) -> Program:
+    """Inner blocks first. A new tensor belongs to the block that writes it, but for the `flags` of new notices."""
+    fixed = pinned(program.body).union(program.results, flags)
     fixed |= union(extent.tensors for parameter in program.parameters for extent in parameter.tensor.shape)
 
     def visit(block: Block, declared: frozenset[Tensor], loops: tuple[For | Loop, ...]) -> Block:
         rebuilt: list[Statement] = []
         for statement in block:
             if isinstance(statement, For | Loop):
-                rebuilt += rehoused(statement, visit(statement.body, frozenset(statement.locals), (*loops, statement)))
+                rebuilt += rehoused(
+                    statement, visit(statement.body, frozenset(statement.locals), (*loops, statement)), flags
+                )
             elif isinstance(statement, If):
                 rebuilt += rehoused(statement, visit(statement.body, frozenset(), loops))
             else:
@@ -71,5 +77,7 @@ def each_block(program: Program, transform: Transform) -> Program:
     return replace(program, body=visit(program.body, writes(program.body), ()))
 
 
-def each_statement(program: Program, rule: Callable[[Statement, Scope], Iterable[Statement]]) -> Program:
-    return each_block(program, lambda block, scope: [new for old in block for new in rule(old, scope)])
+def each_statement(
+    program: Program, rule: Callable[[Statement, Scope], Iterable[Statement]], flags: Collection[Tensor] = ()
+) -> Program:
+    return each_block(program, lambda block, scope: [new for old in block for new in rule(old, scope)], flags)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from math import frexp, prod
+from math import frexp, inf, prod
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from gradpipe.passes.setting import Setting
 WORTH_SUMMING_FIRST = 4  # terms saved for each one summed
 PRODUCTS = ("mul", "chain")
 # They round anyway, and turn an error in the last bit of a small operand into no more than that.
-FORGIVING = ("exp", "expm1", "sigmoid", "softplus", "tanh", "erf", "chain")
+FORGIVING = ("exp", "expm1", "sigmoid", "softplus", "tanh", "erf", "logaddexp", "gap", "chain")
 
 
 def absorbed(
@@ -124,7 +124,8 @@ def use_reciprocals(program: Program, setting: Setting) -> Program:
         if (use := stack.pop()) not in exact:
             exact.add(use)
             op = use[0].op if isinstance(use[0], Apply) else None
-            stack += ((arg, use[1] if op in ("mul", "div", "neg") else op not in FORGIVING) for arg in use[0].args)
+            is_seen = op not in FORGIVING and not (op == "eq" and build.is_const(use[0].args[1], -inf))
+            stack += ((arg, use[1] if op in ("mul", "div", "neg") else is_seen) for arg in use[0].args)
 
     @cache
     def visit(node: Expr) -> Expr:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gradpipe.ir import build
 from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.analysis.uses import Uses
@@ -34,7 +35,10 @@ def assemble(program: Program, setting: Setting) -> Program:
             others: list[Statement] = []
             for position in run[1:]:
                 if term := Pointwise.of(block[position]):
-                    first = replace(first, index=term.index, value=first.at(term.index) + term.value)
+                    if build.is_const(first.value, 0):
+                        first = replace(term, combine=first.combine)
+                    else:
+                        first = replace(first, value=first.value + term.at(first.index))
                 else:
                     others.append(block[position])
             if len(others) + 1 < len(run):

@@ -7,7 +7,7 @@ from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import rename
-from gradpipe.ir.statements import Block, Loop, Notice, Program, Store, fill, writes
+from gradpipe.ir.statements import Block, Loop, Notice, Program, Store, with_notice
 from gradpipe.passes.loops.elementwise import Elementwise
 from gradpipe.passes.loops.step_counts import StepCounter, stopping_reduction
 from gradpipe.passes.setting import Setting
@@ -35,7 +35,4 @@ def sink_loops(program: Program, setting: Setting) -> Program:
         return result
 
     program = each_block(program, transform)
-    if not missed or missed not in writes(program.body):
-        return program
-    notices = (*program.notices, Notice(missed, "A guess was wrong.", is_wrong_guess=True))
-    return replace(program, body=fill(missed, 0) + program.body, notices=notices)
+    return with_notice(program, Notice(missed, "A guess was wrong.", "wrong guess")) if missed else program

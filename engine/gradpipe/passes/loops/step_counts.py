@@ -26,6 +26,7 @@ from gradpipe.ir.statements import (
     copy,
     guarded,
     may_fail,
+    raising,
     reads,
     stores,
 )
@@ -114,7 +115,7 @@ class StepCounter:
         if missed:
             step += self.watching
             is_wrong = guessing & (self.irregular[()] | (self.condition & (steps < loop.stop)))
-            verdict.append(Store(missed, (), build.cast(is_wrong, INT), "max"))
+            verdict.append(raising(missed, is_wrong))
         counted = replace(loop, stop=steps, condition=None, count=None)
         return (
             *self.counting(guessing),
@@ -143,8 +144,8 @@ class StepCounter:
             (replace(loop, stop=sure, condition=None, count=None), step),
             (replace(loop, start=sure, stop=furthest, count=took), (*step, self.start, *self.terms)),
         ]
-        shape, raising = (build.select(number > 0, rows, sample), *rest), Store(found, (), sure + took[()], "max")
-        search = self.apart.for_each(shape, loops, raising, keep=False)
+        shape, furthering = (build.select(number > 0, rows, sample), *rest), Store(found, (), sure + took[()], "max")
+        search = self.apart.for_each(shape, loops, furthering, keep=False)
         rounds = Loop(
             number,
             ZERO,

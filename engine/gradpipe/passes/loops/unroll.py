@@ -1,7 +1,10 @@
 """Short loops become straight code."""
 
+from itertools import takewhile
+
+from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import cost
-from gradpipe.ir.analysis.nests import is_flat, literal_trips
+from gradpipe.ir.analysis.nests import Nest, is_flat, literal_trips
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.expr import Affine, Expr, nodes
 from gradpipe.ir.rewrite import clones, rename, substitute, with_fresh_locals
@@ -26,21 +29,27 @@ def unrolled(loop: For) -> Block:
 def unroll_reductions(program: Program, setting: Setting) -> Program:
     """t = 0; for c in range(2): t += x[i, c]; y[i] = t  ->  y[i] = x[i, 0] + x[i, 1]"""
 
-    def if_short(loop: Statement, is_alone: bool) -> Block:
+    def if_short(loop: Statement, scope: Scope) -> Block:
         if not isinstance(loop, For) or not (trips := literal_trips(loop)) or not is_flat(loop.body):
             return (loop,)
-        terms = stores(loop.body)
+        terms, is_alone = stores(loop.body), loop.writes <= scope.declared
         most = WINDOW_TAPS if is_alone and is_light_window(loop) else UNROLLED_TRIPS
-        is_short = trips <= most and trips * len(terms) <= UNROLLED_STORES
-        return unrolled(loop) if is_short and not any(term.index for term in terms) else (loop,)
+        is_short = trips <= most and trips * len(terms) <= UNROLLED_STORES and not any(term.index for term in terms)
+        return unrolled(loop) if is_short and not is_in_long_product(loop, scope) else (loop,)
 
     def transform(block: Block, scope: Scope) -> Block:
-        flat = tuple(
-            result for statement in block for result in if_short(statement, statement.writes <= scope.declared)
-        )
+        flat = tuple(result for statement in block for result in if_short(statement, scope))
         return forwarded(flat, scope, before_derivatives=True)
 
     return each_block(program, transform)
+
+
+def is_in_long_product(loop: For, scope: Scope) -> bool:
+    """Like a window's taps inside a sum over channels. Unrolled, they would be one contraction each."""
+    around = list(takewhile(lambda outer: isinstance(outer, For), reversed(scope.loops)))
+    summed = [outer for outer in around if isinstance(outer, For) and outer.writes >= loop.writes]
+    is_long = any((literal_trips(outer) or UNROLLED_TRIPS + 1) > UNROLLED_TRIPS for outer in summed)
+    return is_long and is_contraction(Nest((*(o for o in around if isinstance(o, For)), loop), loop.body))
 
 
 def is_light_window(loop: For) -> bool:

@@ -35,13 +35,13 @@ def cut_deep_choices(program: Program, setting: Setting) -> Program:
 
 
 def deep_part(root: Expr) -> Expr | None:
-    """The outermost choice that is used twice, or that lies `MOST_BRANCHING` levels down."""
-    inner = list(nodes(root))
+    """The outermost choice that is used twice, or that lies as far down as a statement may reach."""
+    inner = nodes(root)
     uses = Counter(arg for node in inner for arg in node.args)
 
     def is_deep(node: Expr) -> bool:
         levels_down = root.branching - node.branching
-        return node.branching > 1 and levels_down > 1 and (uses[node] > 1 or levels_down >= build.MOST_BRANCHING)
+        return node.branching > 1 and levels_down > 1 and (uses[node] > 1 or levels_down >= DEEPEST - 1)
 
     return max((node for node in inner if is_deep(node)), key=lambda node: node.branching, default=None)
 

@@ -13,7 +13,7 @@ from gradpipe.ir.analysis.invariance import changes, largest
 from gradpipe.ir.analysis.nests import Nest, corners, facts_in, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_block, each_statement
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered, union
 from gradpipe.ir.rewrite import map_expressions, rebuild, replacing, with_body, with_expressions
 from gradpipe.ir.statements import (
     Block,
@@ -88,7 +88,13 @@ def pack_factors(program: Program, setting: Setting) -> Program:
 
 
 def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
-    if factor.may_fault or is_direct(factor, set(box.vars)) or not (positions := own_axes(factor, box)):
+    variables, sums = set(box.vars), windows(factor, set(box.vars))
+    # A window that skips elements is unfolded, with an axis for each variable.
+    is_strided = any(
+        abs(scale) > 1 and arg in variables for w in sums for arg, scale in zip(w.args, w.scales, strict=True)
+    )
+    positions = own_axes(factor, box, () if is_strided else sums)
+    if factor.may_fault or (is_direct(factor, variables) and not is_strided) or not positions:
         return (), factor
     axes = [Axis(at, ends[0], ends[1] - ends[0] + 1) for at in positions if (ends := corners(at, box.loops))]
     if len(axes) < len(positions) or not all(scope.can_shape(axis.length, box.vars) for axis in axes):
@@ -109,15 +115,19 @@ def is_direct(factor: Expr, variables: set[Var]) -> bool:
     return False
 
 
-def own_axes(factor: Expr, box: Nest) -> list[Expr] | None:
-    """The windows and the other variables that a factor depends on, as its loads order them; None if they overlap."""
-    variables = set(box.vars)
-    sums = windows(factor, variables)
+def own_axes(factor: Expr, box: Nest, sums: Sequence[Expr]) -> list[Expr] | None:
+    """These sums and the other variables that a factor depends on, as its loads order them; None if they overlap.
+
+    The variables of unfolded windows are grouped, so that the summed ones, and the others, can each be one axis.
+    """
+    variables, (store,) = set(box.vars), stores(box.body)
     bare = replacing(dict.fromkeys(sums, Var("window")))(factor).free
     axes: list[Expr] = [*sums, *(var for var in box.vars if var in bare)]
     mentions = [var for axis in axes for var in axis.free & variables]
     subscripts = [part.free & variables for node in nodes(factor) if isinstance(node, Load) for part in node.args]
-    axes.sort(key=lambda axis: next((k for k, used in enumerate(subscripts) if axis.free & used), -1))
+    sliding = union(used for used in subscripts if len(used) > 1) if not sums else frozenset()
+    last = sliding & union(part.free for part in store.index)
+    axes.sort(key=lambda axis: (axis in last, next((k for k, used in enumerate(subscripts) if axis.free & used), -1)))
     return axes if len(set(mentions)) == len(mentions) else None
 
 
