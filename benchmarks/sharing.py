@@ -1,12 +1,12 @@
 """One space's tiny call, while another space floods the service: python benchmarks/sharing.py [--seconds 20]
 
 Of 32 clients, one makes the tiny calls, three post new pipelines, and the rest call without a pause,
-whatever Retry-After says.
+whatever Retry-After says. Those 31 stand for other machines, so their own process has a low priority.
 It passes if the tiny call always succeeds, and takes less than 50 ms at the 99th percentile.
 """
 
 import argparse
-import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -78,7 +78,7 @@ def main() -> None:
         keys.write_text(f'[[keys]]\nsha256 = "{sha256("flood")}"\nspace = "flood"\nrole = "write"\n')
         with (
             Server(folder, workers=2, api_keys="quiet", keys_file=keys, max_queued_runs=16) as server,
-            ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as other,
+            ProcessPoolExecutor(1, initializer=os.nice, initargs=(10,)) as other,
         ):
             tiny = f"/v1/pipelines/{server.compile(SQUARES)}/gradient"
             spin = server.client.post("/v1/pipelines", json=SPIN, auth=("", "flood")).json()["id"]

@@ -102,7 +102,8 @@ class S3Server(Daemon):
         # Asked for several volumes just after its start, it holds up every write for 10 s.
         super().__init__(folder, command, {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})
         identity = {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        reader = {"name": "reader", "credentials": [{"accessKey": "reader", "secretKey": secret}], "actions": ["Read"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, reader]}))
         url = f"http://127.0.0.1:{ports['s3.port']}"
         self.env = {
             "AWS_ENDPOINT_URL_S3": url,

@@ -101,6 +101,15 @@ def test_keys_that_the_server_refuses_stop_the_start(s3, bucket, monkeypatch):
         Store(Settings(store=s3.store("refused")))
 
 
+def test_a_bucket_that_may_only_be_read_fails_the_probe(s3, bucket, tmp_path, monkeypatch):
+    settings = Settings(store=s3.store(tmp_path.name), max_store_seconds=60)
+    Store(settings).probe()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
+    store = Store(settings, create=False)
+    with pytest.raises(Error, match="AccessDenied"):
+        store.probe()
+
+
 def test_a_tensor_saved_while_another_replica_removes_it_is_whole(blobs):
     ours, theirs, tensor = Space("default", blobs), Space("default", blobs), pack(np.arange(5))
     ref = ours.tensors.save(tensor).ref

@@ -13,7 +13,6 @@ from gradpipe_service.store.space import Space, part_of
 
 FORMAT = 1
 MARKER = json.dumps({"format": FORMAT})
-PROBE_KEY = "probe"
 
 
 def open_volume(settings: Settings) -> Volume:
@@ -41,7 +40,7 @@ class Store:
             self.volume.put_if_absent(FORMAT_KEY, MARKER.encode())
         self._require_known_format()
         if create and hasattr(self.volume, "require_conditional_writes"):
-            self.volume.require_conditional_writes(FORMAT_KEY)
+            self.volume.require_conditional_writes()
 
     def space(self, name: str = DEFAULT_SPACE) -> MeteredSpace:
         """Never blocks."""
@@ -58,11 +57,10 @@ class Store:
         """Raises unless the store can be read and written. A full one passes: calls and deletions go on there."""
         self._require_known_format()
         try:
-            self.volume.put(PROBE_KEY, b"")
+            self.volume.require_writable()
         except Error as error:
             if error.code != "storage_full":
                 raise
-        self.volume.delete(PROBE_KEY)
 
     def _require_known_format(self) -> None:
         if (marker := self.volume.get(FORMAT_KEY)) is None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from gradpipe.errors import Error
-from gradpipe_service.store import PROBE_KEY, checksums, code, holds, jobs, pins, pipelines, tensors, versions
+from gradpipe_service.store import checksums, code, holds, jobs, pins, pipelines, tensors, versions
 from gradpipe_service.store.arrays import damaged_tensor, ref_of
 from gradpipe_service.store.blobs import CONTENT_HASH, FORMAT_KEY, DamagedError
 from gradpipe_service.store.quota import SPACES
@@ -17,7 +17,6 @@ OTHER_FILES = re.compile(
     "|".join(
         [
             FORMAT_KEY,
-            PROBE_KEY,
             f"{SPACES}/[^/]+/.+",
             f"({tensors.DATA}|{code.FOLDER})/{HASH}",
             f"{pins.FOLDER}/{HASH}-{MODEL}",

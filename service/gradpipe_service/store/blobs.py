@@ -56,6 +56,9 @@ class Volume(Blobs, Protocol):
     def folders(self, folder: str) -> Iterator[str]:
         """The names of those directly in it."""
 
+    def require_writable(self) -> None:
+        """Tries a write that changes nothing."""
+
     def remove_abandoned_writes(self) -> None:
         """Frees the room of writes whose process was killed."""
 

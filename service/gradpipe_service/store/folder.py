@@ -96,6 +96,10 @@ class Folder:
         with self._mounted() as root, suppress(FileNotFoundError), _opened(root, folder) as directory:
             yield from (name[:-1] for name in self._listings.names(f"{folder}/", directory) if name.endswith("/"))
 
+    def require_writable(self) -> None:
+        with self._mounted() as root:
+            _write(root, f"{DRAFTS}/probe", b"", lambda *_, **__: None)
+
     def remove_abandoned_writes(self) -> None:
         with self._mounted() as root:
             for draft in self._walk(root, f"{DRAFTS}/", ""):

@@ -1,6 +1,7 @@
 """Models: names for pipelines with some of their inputs bound."""
 
 import re
+import sys
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -83,8 +84,7 @@ class ModelStore:
                 self._blobs.delete(versions.key_of(name))
 
     def names(self) -> list[str]:
-        names = (versions.model_name(blob.key.removeprefix(f"{FOLDER}/")) for blob in self._blobs.list(FOLDER))
-        return [name for name in names if NAME.fullmatch(name)]
+        return [version.name for version in self.page(None, sys.maxsize, lambda _: True).items]
 
     def page(self, cursor: str | None, limit: int, wanted: Callable[[str], bool]) -> records.Page[Version]:
         """The latest version of each."""

@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from gradpipe.errors import Error
 from gradpipe_service.settings import Settings
-from gradpipe_service.store.blobs import Blob
+from gradpipe_service.store.blobs import FORMAT_KEY, Blob
 
 CONNECTIONS = 64
 CHUNK_BYTES = 2**20
@@ -26,6 +26,7 @@ PART_BYTES, MOST_PARTS, PARTS_AT_ONCE = 64 * 2**20, 10_000, 4
 REST_SECONDS = 1
 MOST_RACES = 20
 ABANDONED_UPLOAD_SECONDS = 300
+NO_VERSION = f'"{"0" * 32}"'
 WRITE_TAG = "gradpipe-write"
 
 ABSENT = {"NoSuchKey", "404"}
@@ -105,6 +106,11 @@ class Bucket:
     def folders(self, folder: str) -> Iterator[str]:
         return (entry["Prefix"].split("/")[-2] for entry in self._entries(folder, "CommonPrefixes", Delimiter="/"))
 
+    def require_writable(self) -> None:
+        """A server looks at the right to write before it looks at the condition."""
+        with self._translated(expected=OVERTAKEN | IN_CONFLICT):
+            self._upload(FORMAT_KEY, self.get(FORMAT_KEY) or b"", IfMatch=NO_VERSION)
+
     def remove_abandoned_writes(self) -> None:
         """Uploads in parts that have had no new part for minutes. Without the right to, it leaves them."""
         with self._translated(expected=NO_UPLOAD | REFUSED):
@@ -115,12 +121,12 @@ class Bucket:
                 if any(times) and max(filter(None, times)).timestamp() < time.time() - ABANDONED_UPLOAD_SECONDS:
                     self._s3.abort_multipart_upload(**name)
 
-    def require_conditional_writes(self, key: str) -> None:
-        """Some servers ignore the conditions, and there two replicas could both hold a lease. `key` must exist."""
-        data = self.get(key) or b""
-        for condition in {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}:
+    def require_conditional_writes(self) -> None:
+        """Some servers ignore the conditions, and there two replicas could both hold a lease."""
+        data = self.get(FORMAT_KEY) or b""
+        for condition in {"IfNoneMatch": "*"}, {"IfMatch": NO_VERSION}:
             with self._translated(expected=OVERTAKEN | IN_CONFLICT):
-                self._upload(key, data, **condition)
+                self._upload(FORMAT_KEY, data, **condition)
                 detail = "The S3 server ignores conditional writes (If-Match, If-None-Match), which jobs depend on."
                 raise Error("overloaded", f"{detail} Upgrade it, or use another.")
 
