@@ -65,7 +65,7 @@ trace(t, 1, 1, 2); trace(s @ s); tril(m); triu(t, 1); tril(v, -1)
 [x[0], 1, 2, 3, 4, 5, 6, 7, sum(x), 9]; zeros(3); ones((X0, 2)); eye(3); eye(2, V0, 1)
 zeros(2, dtype=int32); arange(X0); arange(1, 9, 3); arange(5, 0, -2); arange(0, 1, 0.3); arange(p[0], p[0] + 2)
 linspace(0, 1); linspace(x[0], 3, X0, endpoint=False); linspace(v, 2 * v, 3); linspace(1, 2, 1); linspace(1, 2, 0)
-asinh(x); acosh(2 + x * x); atanh(x / 9); log10(abs(x)); hypot(x, 2); where(x > 0, x, nan)
+zeros(m.shape[:1] + (2,)); asinh(x); acosh(2 + x * x); atanh(x / 9); log10(abs(x)); hypot(x, 2); where(x > 0, x, nan)
 z + 2j; z * c - 1; c / z; 2 / z; z / v; -z; z ** 3; z ** -2; z ** 0.5; 2 ** z; z ** z; 0j * z; (0 * z) ** z.real ** 2
 real(z); z.imag; conj(z); abs(z); angle(z); exp(z); log(z); sqrt(c); sin(z); cos(z); complex(v, 1); exp(1j * v)
 real(v); imag(v); conj(v); angle(v); sqrt(complex(v, 0)); z == z[0]; z != 1; isnan(z); where(v > 0, z, 1); complex128(v)

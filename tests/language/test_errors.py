@@ -211,6 +211,11 @@ def nested_loops(depth):
     return [{"kind": "loop", "steps": 1, "stages": nested_loops(depth - 1)}] if depth else []
 
 
+def nested_roots(depth):
+    state = [{"name": f"u{depth}", "init": "1", "residual": f"u{depth} - 1"}]
+    return [{"kind": "root", "state": state, "stages": nested_roots(depth - 1)}] if depth else []
+
+
 def nested_logsumexp(depth):
     return f"logsumexp({nested_logsumexp(depth - 1)} + x)" if depth else "0"
 
@@ -234,6 +239,7 @@ DEEP_BLOCK = COPY | {"stages": nested_loops(16)}
         (loop(state=[{"name": "y", "init": "x", "next": "copy(y)"}]), {"blocks": [DEEP_BLOCK]}, "max_loop_depth"),
         ("f99(x)", {"functions": DOUBLING}, "max_nodes"),
         (nested_logsumexp(40), {}, "max_nodes"),
+        (nested_roots(12), {}, "max_nodes"),
         ({"expr": "1", "shape": [2**40 + 1]}, {}, "max_extent"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith("max_") else "",
@@ -241,6 +247,12 @@ DEEP_BLOCK = COPY | {"stages": nested_loops(16)}
 def test_past_a_limit(stages, fields, setting):
     error = refusal(stages, **fields)
     assert error.code == "too_large" and setting in error.detail
+
+
+def test_nested_derivatives_reach_the_node_limit():
+    stages = [{"name": f"g{k + 1}", "expr": f"sum(sin(grad(g{k}, x)))"} for k in range(30)]
+    error = refusal([{"name": "g0", "expr": "sum(sin(x))"}, *stages], EngineSettings(max_nodes=2000), outputs=["g30"])
+    assert error.code == "too_large"
 
 
 def test_branches_that_multiply_a_reduction_reach_the_node_limit():

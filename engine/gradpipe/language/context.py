@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradpipe.ir.dtypes import FLOATS, INT
-from gradpipe.ir.expr import Expr, Tensor, Var
-from gradpipe.ir.statements import Notice, fill
+from gradpipe.ir.expr import Expr, Tensor, Var, nodes
+from gradpipe.ir.statements import Notice, Statement, expressions_in, fill
 from gradpipe.language import tree
 from gradpipe.language.arrays import Array
 from gradpipe.language.deferred import Deferred, Range
@@ -81,10 +81,17 @@ class Context:
     def site(self) -> Site:
         return Site(self.frame, self.stage, self.spend)
 
-    def spend(self) -> None:
-        self.unit.work += 1
+    def adopt(self, block: Sequence[Statement]) -> None:
+        """Emit statements that a derivative or a solver has made."""
+        self.spend(sum(1 for _ in nodes(*expressions_in(block))))
+        self.frame.adopt(block)
+
+    def spend(self, work: int = 1) -> None:
+        self.unit.work += work
         if self.unit.work > (limit := self.unit.settings.max_nodes):
-            what = "There are too many nodes once each branch has its own copy of the reductions that it needs"
+            what = (
+                "There are too many nodes once derivatives, solvers and the reductions in each branch are written out"
+            )
             raise self.place.past_limit(what, "max_nodes", limit)
 
     def allocate(self, name: str, dtype: str, shape: Sequence[Expr] = ()) -> Tensor:

@@ -82,7 +82,9 @@ class Evaluator:
     def array(self, node: tree.Node) -> Array:
         value = self.evaluate(node)
         if type(value) is tuple:
-            raise node.place.error("A tuple is not supported here: an array takes square brackets, as in [a, b]")
+            raise node.place.error(
+                "A tuple or a shape is not an array; use square brackets, as in [a, b] or x.shape[0]"
+            )
         return to_array(self.use("an operand", node.place), value)
 
     def evaluate(self, node: tree.Node) -> Argument:
@@ -125,8 +127,12 @@ class Evaluator:
                 return Results(results) if results[1:] else results[0].located(node.place)
         raise node.place.error("This is not supported here: slices and ... stand only among subscripts")
 
-    def chain(self, node: tree.Chain) -> Array:
+    def chain(self, node: tree.Chain) -> Argument:
         """From the left, except that a long sum of one type is added in pairs, which keeps it shallow."""
+        if type(self.evaluate(node.first)) is tuple and all(link.name == "+" for link in node.links):
+            shapes = [self.evaluate(part) for part in (node.first, *(link.operands[0] for link in node.links))]
+            if len(tuples := [shape for shape in shapes if type(shape) is tuple]) == len(shapes):
+                return tuple(extent for shape in tuples for extent in shape)
         value = self.array(node.first)
         for is_sum, run in groupby(node.links, lambda link: link.name in ("+", "-")):
             steps = [(link, self.array(link.operands[0])) for link in run]

@@ -27,6 +27,7 @@ FIELDS = {
 # A state's own fields, of which it needs the first, and each solver's methods, of which the first is the default.
 STATE_FIELDS = {"loop": ("next",), "root": ("residual", "preconditioner"), "ode": ("rate",)}
 METHODS = {"root": ("newton", "cg", "gmres"), "ode": ("explicit", "stiff")}
+ROOT_COPIES = 4  # of its stages, in its solver
 IN_A_FUNCTION = "a function sees only its arguments and the pipeline's inputs, sizes and params"
 IN_A_BLOCK = "a block sees only its own names and the pipeline's params"
 
@@ -278,6 +279,7 @@ class Resolver:
             symbol.reads.update(control.reads)
         usage.include(control)
         usage.loop_depth += 1
+        usage.nodes *= ROOT_COPIES if kind == "root" else 1
         return loop
 
 

@@ -49,7 +49,7 @@ def lower_solver(context: Context, loop: tree.Loop, lower_stages: LowerStages) -
         found, count = ode(context, loop, script, routine, start, moves)
     tensors = iter(script.tensors(found))
     counted = script.kept(count)
-    context.frame.adopt(script.statements)
+    context.adopt(script.statements)
     for state, parts in zip(loop.states, stored, strict=True):
         name = state.tensor.symbol.name
         array = Array.of(name, *(next(tensors) for _ in parts))

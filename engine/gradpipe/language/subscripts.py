@@ -44,7 +44,10 @@ def window(use: Application, axis: Axis, bounds: Sequence[Expr | None], has_boun
     length = use.made_axis(range_length(use, start, stop, step)).extent
     is_fixed = use.context.unit.is_fixed(start) and use.context.unit.is_fixed(stop)
     if is_fixed and not has_boundary:
-        complaint = f"a slice of {axis.origin}, whose length is {{}}, has the bound {{}}; bounds are not clipped"
+        complaint = (
+            f"a slice of {axis.origin}, whose length is {{}}, has the bound {{}}; "
+            "bounds are not clipped, and only a negative literal counts from the end"
+        )
         for bound, most in ((first, build.select(step > 0, extent, extent - 1)), (last, extent)):
             if bound is not None:
                 use.need((bound >= 0) & (bound <= most), complaint, extent, bound, code="out_of_bounds")

@@ -101,7 +101,9 @@ def norm(
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(use, use("abs", x), ord, axes, keepdims)
     if len(axes) != 2 or ord not in (1, -1, inf, -inf, 2, -2, "nuc"):
-        raise use.place.error(f"There is no norm of order {ord!r} over {len(axes)} of the axes; see `axis`")
+        raise use.place.error(
+            f"There is no norm of order {ord!r} over {len(axes)} of the axes; give another `ord` or `axis`"
+        )
     if ord in (2, -2, "nuc"):
         _, values, _ = svd(use, x.permuted([k for k in range(x.rank) if k not in axes] + axes))
         result = along(use, "sum" if ord == "nuc" else "max" if ord == 2 else "min", values, [-1])

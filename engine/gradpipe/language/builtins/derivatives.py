@@ -69,7 +69,7 @@ def since(use: Application, x: Array, y: Array) -> Block:
 def jvp(use: Application, y: Named, x: Named, v: Operand) -> Array:
     region = since(use, x, y)
     statements, tangents = pushed(region, seeds_for(use, x, v), holders(y))
-    use.context.frame.adopt(statements)
+    use.context.adopt(statements)
     return held_by(y, tangents) if tangents else use(y.dtype, Array.literal(0))
 
 
@@ -78,7 +78,7 @@ def vjp(use: Application, y: Named, x: Named, w: Operand) -> Array:
     region, frame = since(use, x, y), use.context.frame
     changing = frozenset(named for named, home in frame.homes.items() if home.depth and home in frame.path)
     statements, adjoints = pulled(region, seeds_for(use, y, w), holders(x), changing)
-    frame.adopt(statements)
+    use.context.adopt(statements)
     return held_by(x, adjoints)
 
 
