@@ -32,7 +32,8 @@ def with_jax(workload: Workload, inputs: Arrays, cotangents: Arrays) -> Call:
     import jax
     from benchmarks.race import jax_forms
 
-    form = partial(getattr(jax_forms, workload.name), **counts(inputs))
+    form = partial(workload.form, jax.numpy) if workload.form else getattr(jax_forms, workload.name)
+    form = partial(form, **counts(inputs))
     cotangent = cotangents[workload.output]
     precision = partial(jax.enable_x64, cotangent.dtype == np.float64)
 
@@ -59,7 +60,7 @@ def with_torch(workload: Workload, inputs: Arrays, cotangents: Arrays, *, compil
     from benchmarks.race import torch_forms
 
     torch.set_flush_denormal(True)  # as the others do
-    form = getattr(torch_forms, workload.name)
+    form = partial(workload.form, torch) if workload.form else getattr(torch_forms, workload.name)
     jit = partial(torch.compile, dynamic=False) if compiled else lambda function: function
     form = partial(form, jit=jit) if "jit" in inspect.signature(form).parameters else jit(form)
     tensors = {name: torch.tensor(x, requires_grad=name in workload.wrt) for name, x in inputs.items()}

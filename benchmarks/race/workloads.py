@@ -22,6 +22,7 @@ class Workload:
     pipeline: dict[str, Any]
     grows: tuple[str, ...]
     sample: Sampler
+    form: Callable[..., Any] | None = None  # for both peers, given their array module; else each has its own
 
     @property
     def name(self) -> str:
@@ -38,7 +39,7 @@ class Workload:
 
     def draw(self, scale: float = 1) -> tuple[Arrays, Arrays]:
         """Seeded inputs and cotangents at the pipeline's estimates, with the sizes in `grows` times `scale`."""
-        estimates = self.pipeline["estimates"]
+        estimates = self.pipeline.get("estimates", {})
         sizes = estimates | {name: max(1, round(estimates[name] * scale)) for name in self.grows}
         values = self.sample(np.random.default_rng(0), Sizes(**sizes))
         inputs = {x["name"]: np.asarray(values[x["name"]], x["dtype"]) for x in self.pipeline["inputs"]}

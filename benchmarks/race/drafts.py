@@ -1,0 +1,211 @@
+"""First drafts: each as a user would first write it, with no `estimates`, beside one form for both JAX and PyTorch.
+
+A draft's decorator holds its inputs and its stages; the last stage is a scalar. Its body takes `xp`, which is
+`jax.numpy` or `torch`. Once the compiler has been tuned on a draft, it moves to `TUNED`.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from benchmarks.race.workloads import Values, Workload
+from numpy.random import Generator
+
+Array = Any
+Form = Callable[..., Array]
+
+DRAFTS: dict[str, Workload] = {}
+
+
+def draft(sizes: dict[str, int], inputs: dict[str, str], *stages: str | dict[str, Any]) -> Callable[[Form], Form]:
+    """An input is its shape, then perhaps `data`, `< SIZE` for subscripts, or a boundary. A stage is `y[i, j] = ...`."""
+
+    def register(form: Form) -> Form:
+        declared = [declaration(name, text) for name, text in inputs.items()]
+        written = [stage if isinstance(stage, dict) else parsed(stage) for stage in stages]
+        pipeline = {"name": form.__name__, "inputs": declared, "stages": written, "outputs": [written[-1]["name"]]}
+        DRAFTS[form.__name__] = Workload(pipeline, (), partial(sample, inputs, sizes), form)
+        return form
+
+    return register
+
+
+def declaration(name: str, text: str) -> dict[str, Any]:
+    shape, _, note = (part.strip() for part in text.partition(";"))
+    fields = {"name": name, "shape": shape.split(), "dtype": "int32" if note.startswith("<") else "float32"}
+    return fields | ({"differentiable": False} if note == "data" else {"boundary": note} if note.isalpha() else {})
+
+
+def parsed(text: str) -> dict[str, Any]:
+    name, index, shape, expr = re.fullmatch(r"(\w+)(?:\[(.*?)\])?(?: of (.*?))? = (.*)", text).groups()
+    fields = {"index": index, "shape": shape}
+    return {"name": name, "expr": expr} | {key: value.split(", ") for key, value in fields.items() if value}
+
+
+def sample(inputs: dict[str, str], sizes: dict[str, int], random: Generator, _: object) -> Values:
+    def drawn(text: str) -> Array:
+        shape, _, note = text.partition(";")
+        lengths = [sizes.get(extent) or int(extent) for extent in shape.split()]
+        return random.integers(sizes[note.split()[1]], size=lengths) if "<" in note else random.normal(0, 0.5, lengths)
+
+    return {name: drawn(text) for name, text in inputs.items()}
+
+
+def is_torch(xp: Any) -> bool:
+    return xp.__name__ == "torch"
+
+
+def logsumexp(xp: Any, x: Array, axis: int) -> Array:
+    if is_torch(xp):
+        return xp.logsumexp(x, axis)
+    from jax.nn import logsumexp
+
+    return logsumexp(x, axis)
+
+
+def sigmoid(xp: Any, x: Array) -> Array:
+    return 0.5 + 0.5 * xp.tanh(x / 2)
+
+
+def segment_sum(xp: Any, terms: Array, at: Array, length: int) -> Array:
+    zeros = xp.zeros((length, *terms.shape[1:]))
+    return zeros.index_add(0, at, terms) if is_torch(xp) else zeros.at[at].add(terms)
+
+
+def convolved(xp: Any, x: Array, w: Array, padding: int, dilation: int = 1, groups: int = 1) -> Array:
+    """Channels come before the axes of space."""
+    if is_torch(xp):
+        return getattr(xp, f"conv{x.ndim - 2}d")(x, w, padding=padding, dilation=dilation, groups=groups)
+    from jax.lax import conv_general_dilated
+
+    ones = (1,) * (x.ndim - 2)
+    pads, dilations = [(padding, padding)] * len(ones), [dilation] * len(ones)
+    return conv_general_dilated(x, w, ones, pads, rhs_dilation=dilations, feature_group_count=groups)
+
+
+def folded(xp: Any, step: Callable[[Array, Array], Array], state: Array, rows: Array) -> Array:
+    if is_torch(xp):
+        for row in rows:
+            state = step(state, row)
+        return state
+    from jax.lax import scan
+
+    return scan(lambda state, row: (step(state, row), None), state, rows)[0]
+
+
+@draft(
+    {"V": 20_000, "E": 200_000, "F": 32},
+    {"h": "V F", "w": "F F", "src": "E; < V", "dst": "E; < V"},
+    "m = h @ w",
+    {"kind": "scatter", "name": "total", "shape": ["V", "F"], "over": ["e in range(E)", "f in range(F)"]}
+    | {"at": ["dst[e]", "f"], "expr": "m[src[e], f]"},
+    "loss = sum(tanh(total)**2)",
+)
+def graph_convolution(xp: Any, h: Array, w: Array, src: Array, dst: Array) -> Array:
+    return xp.sum(xp.tanh(segment_sum(xp, (h @ w)[src], dst, len(h))) ** 2)
+
+
+@draft(
+    {"N": 1024, "D": 128},
+    {"a": "N D", "b": "N D"},
+    "u = a / norm(a, axis=1, keepdims=True)",
+    "v = b / norm(b, axis=1, keepdims=True)",
+    "s = u @ v.T / 0.07",
+    "loss = mean(logsumexp(s, axis=1) + logsumexp(s, axis=0) - 2 * diag(s))",
+)
+def contrastive(xp: Any, a: Array, b: Array) -> Array:
+    u, v = (x / xp.sqrt(xp.sum(x * x, axis=1, keepdims=True)) for x in (a, b))
+    s = u @ v.T / 0.07
+    return xp.mean(logsumexp(xp, s, 1) + logsumexp(xp, s, 0) - 2 * xp.diag(s))
+
+
+@draft(
+    {"B": 8, "C": 32, "H": 56, "W": 56},
+    {"x": "B C H W; zero", "w": "C 3 3"},
+    "y[b, c, i, j] of B, C, H, W = sum(w[c, r, s] * x[b, c, i+r-1, j+s-1] for r in range(3) for s in range(3))",
+    "loss = mean(tanh(y)**2)",
+)
+def depthwise(xp: Any, x: Array, w: Array) -> Array:
+    return xp.mean(xp.tanh(convolved(xp, x, w[:, None], 1, groups=len(w))) ** 2)
+
+
+@draft(
+    {"B": 8, "C": 48, "K": 48, "T": 2000},
+    {"x": "B C T; zero", "w": "K C 5"},
+    "y[b, k, t] of B, K, T = sum(w[k, c, r] * x[b, c, t + 4*(r-2)] for c in range(C) for r in range(5))",
+    "loss = mean(tanh(y / 4)**2)",
+)
+def dilated_audio(xp: Any, x: Array, w: Array) -> Array:
+    return xp.mean(xp.tanh(convolved(xp, x, w, 8, 4) / 4) ** 2)
+
+
+@draft(
+    {"I": 100, "J": 90, "K": 80, "R": 16},
+    {"t": "I J K; data", "a": "I R", "b": "J R", "c": "K R"},
+    "fit[i, j, k] = sum(a[i, r] * b[j, r] * c[k, r] for r in range(R))",
+    "loss = sum((fit - t)**2)",
+)
+def tensor_factors(xp: Any, t: Array, a: Array, b: Array, c: Array) -> Array:
+    return xp.sum((xp.einsum("ir,jr,kr->ijk", a, b, c) - t) ** 2)
+
+
+@draft(
+    {"N": 200_000, "P": 30, "G": 85},
+    {"x": "N P; data", "y": "N; data", "group": "N; < G", "beta": "P", "offset": "G"},
+    "rate[n] = offset[group[n]] + sum(x[n, p] * beta[p] for p in range(P)) / 4",
+    "loss = sum(exp(rate) - abs(y) * rate) + sum(offset**2)",
+)
+def grouped_counts(xp: Any, x: Array, y: Array, group: Array, beta: Array, offset: Array) -> Array:
+    rate = offset[group] + x @ beta / 4
+    return xp.sum(xp.exp(rate) - xp.abs(y) * rate) + xp.sum(offset**2)
+
+
+@draft(
+    {"N": 20_000, "K": 100, "D": 50},
+    {"x": "N D; data", "centres": "K D"},
+    "gap[n, k] = sum((x[n, d] - centres[k, d])**2 for d in range(D))",
+    "loss = -sum(logsumexp(-gap[n, k] for k in range(K)) for n in range(N))",
+)
+def soft_means(xp: Any, x: Array, centres: Array) -> Array:
+    return -xp.sum(logsumexp(xp, -xp.sum((x[:, None] - centres) ** 2, axis=2), 1))
+
+
+@draft(
+    {"T": 100, "P": 20_000},
+    {"noise": "T P; data", "vol": "", "kappa": ""},
+    {"kind": "loop", "steps": "T", "counter": "t"}
+    | {"state": [{"name": "s", "shape": ["P"], "init": "0", "next": "s - 0.01*kappa*s + 0.1*vol*sqrt(1 + s*s)*noise[t]"}]},
+    "price = mean(softplus(exp(s) - 1))",
+)
+def option_paths(xp: Any, noise: Array, vol: Array, kappa: Array) -> Array:
+    s = folded(xp, lambda s, z: s - 0.01 * kappa * s + 0.1 * vol * xp.sqrt(1 + s * s) * z, 0 * noise[0], noise)
+    return xp.mean(xp.log1p(xp.exp(xp.exp(s) - 1)))
+
+
+@draft(
+    {"X": 96, "Y": 96, "Z": 96},
+    {"u": "X Y Z", "f": "X Y Z; data"},
+    "dx = u[1:, 1:, 1:] - u[:-1, 1:, 1:]",
+    "dy = u[1:, 1:, 1:] - u[1:, :-1, 1:]",
+    "dz = u[1:, 1:, 1:] - u[1:, 1:, :-1]",
+    "loss = sum(sqrt(dx**2 + dy**2 + dz**2 + 0.001)) + sum((u - f)**2)",
+)
+def total_variation(xp: Any, u: Array, f: Array) -> Array:
+    dx, dy, dz = (u[1:, 1:, 1:] - other for other in (u[:-1, 1:, 1:], u[1:, :-1, 1:], u[1:, 1:, :-1]))
+    return xp.sum(xp.sqrt(dx**2 + dy**2 + dz**2 + 0.001)) + xp.sum((u - f) ** 2)
+
+
+@draft(
+    {"G": 200, "H": 128, "W": 128},
+    {"centre": "G 2", "width": "G", "colour": "G 3", "target": "H W 3; data"},
+    "weight[i, j, g] of H, W, G = exp(-((i/H - 0.5 - centre[g, 0])**2 + (j/W - 0.5 - centre[g, 1])**2) * exp(2 + width[g]))",
+    "image[i, j, c] = sum(weight[i, j, g] * colour[g, c] for g in range(G))",
+    "loss = mean((image - target)**2)",
+)
+def splats(xp: Any, centre: Array, width: Array, colour: Array, target: Array) -> Array:
+    i, j = (xp.arange(n) / n - 0.5 for n in target.shape[:2])
+    apart = (i[:, None, None] - centre[:, 0]) ** 2 + (j[:, None] - centre[:, 1]) ** 2
+    return xp.mean((xp.exp(-apart * xp.exp(2 + width)) @ colour - target) ** 2)
