@@ -4,13 +4,11 @@ A draft's decorator holds its inputs and its stages; the last stage is a scalar.
 `jax.numpy` or `torch`. Once the compiler has been tuned on a draft, it moves to `TUNED`.
 """
 
-import math
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from benchmarks.race.workloads import Values, Workload
 from numpy.random import Generator
 
@@ -21,7 +19,7 @@ DRAFTS: dict[str, Workload] = {}
 
 
 def draft(sizes: dict[str, int], inputs: dict[str, str], *stages: str | dict[str, Any]) -> Callable[[Form], Form]:
-    """An input is its shape, then perhaps `data`, `< SIZE` for subscripts, or a boundary. A stage is `y[i, j] = ...`."""
+    """An input is its shape, and perhaps `; data`, `; < SIZE` or a boundary. A stage is `y[i, j] of N, M = ...`."""
 
     def register(form: Form) -> Form:
         declared = [declaration(name, text) for name, text in inputs.items()]
@@ -177,7 +175,11 @@ def soft_means(xp: Any, x: Array, centres: Array) -> Array:
     {"T": 100, "P": 20_000},
     {"noise": "T P; data", "vol": "", "kappa": ""},
     {"kind": "loop", "steps": "T", "counter": "t"}
-    | {"state": [{"name": "s", "shape": ["P"], "init": "0", "next": "s - 0.01*kappa*s + 0.1*vol*sqrt(1 + s*s)*noise[t]"}]},
+    | {
+        "state": [
+            {"name": "s", "shape": ["P"], "init": "0", "next": "s - 0.01*kappa*s + 0.1*vol*sqrt(1 + s*s)*noise[t]"}
+        ]
+    },
     "price = mean(softplus(exp(s) - 1))",
 )
 def option_paths(xp: Any, noise: Array, vol: Array, kappa: Array) -> Array:
@@ -201,7 +203,8 @@ def total_variation(xp: Any, u: Array, f: Array) -> Array:
 @draft(
     {"G": 200, "H": 128, "W": 128},
     {"centre": "G 2", "width": "G", "colour": "G 3", "target": "H W 3; data"},
-    "weight[i, j, g] of H, W, G = exp(-((i/H - 0.5 - centre[g, 0])**2 + (j/W - 0.5 - centre[g, 1])**2) * exp(2 + width[g]))",
+    "weight[i, j, g] of H, W, G = "
+    "exp(-((i/H - 0.5 - centre[g, 0])**2 + (j/W - 0.5 - centre[g, 1])**2) * exp(2 + width[g]))",
     "image[i, j, c] = sum(weight[i, j, g] * colour[g, c] for g in range(G))",
     "loss = mean((image - target)**2)",
 )

@@ -61,6 +61,16 @@ SOFTMAX = (
     {"N": 4096, "C": 1000},
     [(203, 1001), (1, 1), (0, 5)],
 )
+COLUMNS = (
+    {"x": ["B", "N", "T"], "w": ["K", "N"]},
+    {
+        "h": mapped("bnt", "BNT", "tanh(x[b,n,t])"),
+        "z": mapped("bkt", "BKT", "sum(w[k,n] * h[b,n,t] for n in range(N))"),
+        "y": mapped("k", "K", "sum(sin(z[b,k,t]) for t in range(T) for b in range(B))"),
+    },
+    {"B": 8, "N": 48, "T": 2000, "K": 48},
+    [(3, 47, 1001, 37), (1, 1, 1, 1), (0, 2, 3, 4)],
+)
 BLUR = (
     {"x": bounded("clamp", "H", "W"), "w": [5, 5]},
     {"y": mapped("ij", "HW", "sum(w[r,s] * x[i+r-2, j+s-2] for r in range(5) for s in range(5))")},
@@ -161,6 +171,7 @@ PROGRAMS = {
     "blur": (BLUR, "jam_loops pad_boundaries scatter_to_gather"),
     "patches": (PATCHES, "lay_out"),
     "recurrence": (RECURRENCE, "stage_rows share_conditions simplify collapse_loops"),
+    "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
     "product": (PRODUCT, "pack_factors pack_panels transpose_operands"),

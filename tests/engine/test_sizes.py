@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 from programs import compiled
 
+from gradpipe.cpu import load
+from gradpipe.ir.analysis.contractions import is_contraction
+from gradpipe.ir.analysis.nests import Nest
+from gradpipe.passes.order import streamline
 from gradpipe.runtime import dispatch
 
 
@@ -93,3 +97,32 @@ def test_a_value_that_a_ragged_range_leaves_out_may_be_infinite():
     assert not any(variant.is_cautious for variant in program._compiler.runners)
     v[-1] = np.inf
     np.testing.assert_array_equal(program.forward({"p": p, "v": v}).outputs["y"][:, 0], [*range(1, 200), np.inf])
+
+
+def test_a_crowded_machine_runs_the_same_parts_on_one_thread(monkeypatch):
+    program, x = rows(), np.random.default_rng(0).normal(size=(50_000, 3))
+    results = []
+    for is_crowded in False, True:
+        monkeypatch.setattr(load, "is_crowded", is_crowded.__bool__)
+        results.append(program.gradient({"x": x}))
+    assert results[0].outputs["y"] == results[1].outputs["y"] == pytest.approx(np.sin(x).sum(), rel=1e-4)
+    np.testing.assert_array_equal(results[0].gradients["x"], results[1].gradients["x"])
+
+
+SPELLINGS = [
+    "sum(p[i, j] * w[j] * v[j, d] / 3 for j in range(i + 1))",
+    "sum(v[j, d] * p[i, j] * w[j] for j in range(T) if j <= i) / 3",
+    "sum((p[i, j] * (w[j] * v[j, d]) if i >= j else 0) for j in range(T)) / 3",
+]
+
+
+@pytest.mark.parametrize("text", SPELLINGS)
+def test_spellings_of_a_product_all_become_contractions(text):
+    program = compiled({"p": ["T", "T"], "w": ["T"], "v": ["T", "D"]}, {"y": {"index": ["i", "d"], "expr": text}})
+    p, w, v = (np.random.default_rng(0).normal(size=shape) for shape in ((200, 200), 200, (200, 40)))
+    result = program.gradient({"p": p, "w": w, "v": v}, {"y": v})
+    np.testing.assert_allclose(result.outputs["y"], np.tril(p) * w @ v / 3, atol=1e-4)
+    np.testing.assert_allclose(result.gradients["p"], np.tril(v @ v.T) * w / 3, atol=1e-4)
+    (variant,) = program._compiler.runners
+    body = streamline(*program._compiler.derived(variant)).body
+    assert sum(is_contraction(Nest.of(statement)) for statement in body) == 3

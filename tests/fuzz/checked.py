@@ -17,6 +17,9 @@ from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.device import CudaTarget
 from gradpipe.runtime.variants import forward_program
 
+# Recomputing and filling out tiles may multiply the work, but only by a constant.
+MORE_WORK, SOME_WORK = 8, 2000
+
 
 class PassError(AssertionError):
     def __init__(self, culprit, complaint):
@@ -95,8 +98,11 @@ class CheckedCompiler(Compiler):
             is_mapped = name == "map_to_threads"
             if before != last:
                 expected = blaming("the front end or autodiff", self.meaning, before, arguments, False)
+                work = self.work
             last, actual = after, blaming(name, self.meaning, after, arguments, is_mapped)
             blaming(name, assert_same, actual, expected, self.tolerance)
+            if self.work > MORE_WORK * work + SOME_WORK and not isinstance(expected, Error):
+                raise PassError(name, f"the program takes {self.work} operations, where it took {work}")
         if steps and self.is_native:
             blaming("code generation", assert_same, outcome(lambda: run(arguments)), expected, self.tolerance)
         steps.clear()
@@ -104,7 +110,9 @@ class CheckedCompiler(Compiler):
 
     def meaning(self, program, arguments, is_mapped):
         verify(program, DeviceScopes if is_mapped else None)
-        return outcome(partial(interpreted_on_device if is_mapped else interpreted, program, arguments))
+        machine = Host(SIMULATED) if is_mapped else Machine()
+        found, self.work = outcome(partial(interpreted, program, arguments, machine)), machine.operations
+        return found
 
 
 def interpreted_on_device(program, arguments):

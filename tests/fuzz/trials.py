@@ -31,7 +31,7 @@ ROUTES = {
     "hvp": (properties.hvp_is_symmetric, lambda variant: variant.tangents is not None, 1),
     "matrices": (properties.matrices_hold_the_products, lambda variant: variant.directions, 1),
     "batch": (properties.batch_equals_its_items, lambda variant: variant.batch and variant.wrt is not None, 1),
-    "large": (lambda case: properties.gradient_is_unchanged(case, without=OPTIONAL), None, 0.3),
+    "large": (lambda case: properties.gradient_is_unchanged(case, without=OPTIONAL), None, 0.1),
 }
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gradpipe.ir.expr import Fault
 
 MAX_DETAILS = 40
+ALONE = 1  # the calling thread runs every part itself
 OUT_OF_MEMORY, CALL_FAILED, NEEDS_THREADS = -1, -2, -3  # in place of a fault's number
 
 
@@ -17,7 +18,7 @@ class Word(IntEnum):
 
     FAULT = 0  # 0, or the first fault's position in `Layout.faults`, plus 1
     THREADS = 1
-    PARALLEL_FOR = 2  # the threading layer's entry point, or 0 before it has started
+    PARALLEL_FOR = 2  # the threading layer's entry point, 0 before it has started, or ALONE
     GROW = 3  # int64 grow(owner, slot, bytes): gives a slot a larger buffer, or returns 0
     OWNER = 4
     SLOTS = 5  # an array of (address, capacity): the shared slots, and then each thread's own

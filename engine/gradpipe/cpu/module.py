@@ -7,7 +7,7 @@ from enum import IntEnum
 from llvmlite import ir
 
 from gradpipe.cpu import storage, streams
-from gradpipe.cpu.frame import NEEDS_THREADS, Layout, Word
+from gradpipe.cpu.frame import ALONE, NEEDS_THREADS, Layout, Word
 from gradpipe.cpu.function import Function, Unit, Value
 from gradpipe.cpu.host import Processor
 from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
@@ -183,9 +183,13 @@ def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value)
             for position, word in enumerate((I64(0), threads, I64(1))):
                 b.store(word, b.element(arguments, I64, position))
             pointers = [b.element(arguments, I64, position) for position in range(3)]
-            worker = b.bitcast(emit_worker(f.unit, kernel), POINTER)
-            parallel_for = b.inttoptr(address, PARALLEL_FOR.as_pointer())
-            b.call(parallel_for, [worker, *pointers, context, I64(0), I64(1), b.trunc(threads, I32)])
+            worker, parallel_for = emit_worker(f.unit, kernel), b.inttoptr(address, PARALLEL_FOR.as_pointer())
+            with b.if_else(b.icmp_signed("==", address, I64(ALONE))) as (in_turn, at_once):
+                with in_turn:
+                    b.call(worker, [*pointers, context])
+                with at_once:
+                    rest = context, I64(0), I64(1), b.trunc(threads, I32)
+                    b.call(parallel_for, [b.bitcast(worker, POINTER), *pointers, *rest])
 
 
 def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:

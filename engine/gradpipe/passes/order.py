@@ -15,7 +15,7 @@ from gradpipe.passes.fusion.merge import merge_nests
 from gradpipe.passes.fusion.replays import merge_replays
 from gradpipe.passes.loops.calls import lower_calls
 from gradpipe.passes.loops.contractions import normalise_contractions
-from gradpipe.passes.loops.distribute import distribute
+from gradpipe.passes.loops.distribute import distribute, order_loops
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
 from gradpipe.passes.loops.unroll import unroll_reductions
@@ -57,6 +57,7 @@ STREAMLINE: tuple[Pass, ...] = (
     forward_scalars,
     distribute,
     scatter_to_gather,
+    order_loops,
     assemble,
     drop_copies,
     inline,

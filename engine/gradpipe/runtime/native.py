@@ -10,8 +10,8 @@ from typing import Any
 import llvmlite
 from numpy.typing import NDArray
 
-from gradpipe.cpu import threads
-from gradpipe.cpu.frame import CALL_FAILED, MAX_DETAILS, NEEDS_THREADS, OUT_OF_MEMORY, Layout, Word
+from gradpipe.cpu import load, threads
+from gradpipe.cpu.frame import ALONE, CALL_FAILED, MAX_DETAILS, NEEDS_THREADS, OUT_OF_MEMORY, Layout, Word
 from gradpipe.cpu.host import host
 from gradpipe.cpu.objects import Executable, compile_program
 from gradpipe.cpu.schedule.kernels import make_kernels
@@ -103,9 +103,10 @@ class NativeRunner:
     def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
         workspace.begin()
         table, pool = ctypes.addressof(workspace.table), threads.pool()
-        frame = self.frame_type(
-            0, pool.threads, pool.parallel_for, buffers.GROW, workspace.owner, table, guessing, CALL
-        )
+        launch = (
+            ALONE if pool.parallel_for and load.is_crowded() else pool.parallel_for
+        )  # the parts and bits are the same
+        frame = self.frame_type(0, pool.threads, launch, buffers.GROW, workspace.owner, table, guessing, CALL)
         words: list[Any] = []
         for array in arguments:
             words += (array.ctypes.data, *array.shape)

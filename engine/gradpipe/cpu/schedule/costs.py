@@ -29,8 +29,8 @@ HALF_LINE_BYTES = 32
 class Plan:
     """The loops in `order`. `vectors` vectors of `vector` and `copies` values of `jammed` run at once.
 
-    With no `vectors`, one runs at a time, and always under a mask. So do `taps` values of `sliding`, a variable that
-    a subscript adds to the jammed one, as in `x[i + r]`: the copies then share most of their loads.
+    With no `vectors`, one runs at a time, and always under a mask. So do `taps` values of a `second` variable:
+    the tile's other side, or one that a subscript adds to the jammed one, as in `x[i + r]`.
     """
 
     order: tuple[Var, ...]
@@ -38,12 +38,12 @@ class Plan:
     vectors: int = 1
     jammed: Var | None = None
     copies: int = 1
-    sliding: Var | None = None
+    second: Var | None = None
     taps: int = 1
 
     @property
     def jams(self) -> dict[Var, int]:
-        pairs = (self.jammed, self.copies), (self.sliding, self.taps)
+        pairs = (self.jammed, self.copies), (self.second, self.taps)
         return {var: count for var, count in pairs if var is not None}
 
     @property
@@ -218,7 +218,7 @@ class Costs:
             each = TURNED_VECTOR
         if stride == 1 and len(traffic.index[-1].free.intersection(self.box.vars)) > 1:
             each *= max(self.setting.machine.vector_bytes / HALF_LINE_BYTES, 1)  # a window straddles cache lines
-        if plan.sliding is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):
+        if plan.second is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):
             each *= (plan.copies + plan.taps - 1) / (plan.copies * plan.taps)
         if store:
             is_scattered = each == self.lanes * GATHERED_LANE
@@ -246,7 +246,8 @@ class Costs:
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
         iterations = self.runs(plan, Place(frozenset()), len(plan.order))
         busy += STALLS * self.path * iterations * max(self.steps, 1) * (self.path >= LONG_PATH)
+        in_a_row = 1 if any(t.store and plan.second in t.place.variables for t in self.traffic) else plan.taps
         waiting = iterations * (
-            2 * self.size if is_sequential else LATENCY * (waits * plan.taps + 1.5 * self.steps) or 1
+            2 * self.size if is_sequential else LATENCY * (waits * in_a_row + 1.5 * self.steps) or 1
         )
         return max(busy, waiting) + 0.1 * min(busy, waiting) + sum(map(self.copying, transposed))

@@ -15,7 +15,7 @@ SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 TURNED_BODY, LIGHT_BODY, JAMMED_BODY, STALLING_BODY = 6, 16, 160, 320  # the largest bodies for each kind of tile
-MOST_LANES, SLIDING_TAPS = 128, 4
+MOST_LANES, TILE_SIDE = 128, 4
 WORTH_THE_CODE = 0.85  # a plan that makes more code must cost at most this share of the simpler one
 
 
@@ -80,7 +80,7 @@ class Planner:
                 for vectors in widths if self.is_contraction else single:
                     if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
                         plan = Plan(order, vector, vectors, jammed, copies)
-                        yield from (plan, *self.with_sliding(plan))
+                        yield from (plan, *self.with_sliding(plan), *self.with_columns(plan))
 
     def in_flight(self, vector: Var, inner: tuple[Var, ...]) -> list[int]:
         """How many vectors at once might hide the latency of a running sum, an inner loop or a long chain."""
@@ -102,7 +102,7 @@ class Planner:
 
     def with_sliding(self, plan: Plan) -> Iterator[Plan]:
         """The plan with each summed variable unrolled that forms a window with the jammed one."""
-        if not self.is_contraction or plan.vectors > 1 or plan.copies < SLIDING_TAPS:
+        if not self.is_contraction or plan.vectors > 1 or plan.copies < TILE_SIDE:
             return
         (store,) = stores(self.box.body)
         for window in windows(store.value, set(self.box.vars)):
@@ -112,9 +112,21 @@ class Planner:
                 is_inside = plan.order.index(var) > plan.order.index(plan.vector)
                 order = (*(other for other in plan.order if other is not var), var) if is_inside else plan.order
                 trips = literal_trips(self.loops[var]) or SHORT_LOOP + 1
-                taps = trips if trips <= SHORT_LOOP else SLIDING_TAPS
+                taps = trips if trips <= SHORT_LOOP else TILE_SIDE
                 if taps <= self.costs.trips[var] and 2 * (plan.copies + taps) <= self.setting.machine.registers:
-                    yield replace(plan, order=order, sliding=var, taps=taps)
+                    yield replace(plan, order=order, second=var, taps=taps)
+
+    def with_columns(self, plan: Plan) -> Iterator[Plan]:
+        """Where vectors run along the sum, a tile of dot products shares its loads both ways."""
+        others = [var for var in plan.order if var in self.addressing and var is not plan.jammed]
+        if self.is_contraction and others and plan.vector not in self.addressing and plan.vectors == 1:
+            taps = min(
+                (self.setting.machine.registers - 2) // (plan.copies + 1), TILE_SIDE, int(self.costs.trips[others[-1]])
+            )
+            rest = (var for var in plan.order[:-1] if var is not others[-1])
+            yield from [replace(plan, order=(*rest, others[-1], plan.order[-1]), second=others[-1], taps=taps)] * (
+                taps > 1
+            )
 
     def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
         """The innermost short loops, while the code stays small."""

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cache
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.analysis.nests import is_read_from_data
+from gradpipe.ir.analysis.nests import Nest, is_guarded, is_read_from_data, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement, pinned
-from gradpipe.ir.expr import Tensor, union
+from gradpipe.ir.expr import Tensor, Var, union
 from gradpipe.ir.rewrite import at_row, relocate, with_body
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
 from gradpipe.passes.setting import Setting
@@ -69,3 +70,27 @@ def split(statement: Statement, scope: Scope) -> Block:
     places = {local: at_row(replace(local, shape=(statement.stop, *local.shape)), statement.var) for local in shared}
     shell = replace(statement, locals=tuple(local for local in statement.locals if local not in places))
     return tuple(part for run in runs for part in with_body(shell, relocate(run, places)))
+
+
+def order_loops(program: Program, setting: Setting) -> Program:
+    """for j: for i: y[j] += x[i, j]  ->  for i: for j: y[j] += x[i, j]
+
+    However a reduction was written, it then walks its operand as the nests around it do, and can fuse with them.
+    """
+
+    def rule(statement: Statement, scope: Scope) -> Block:
+        box = Nest.of(statement)
+        if scope.is_in_nest or len(box.loops) < 2 or not box.is_box or any(map(is_guarded, box.loops)):
+            return (statement,)
+        found = dependence(statement)
+        orders = {use.index for uses in found.uses.values() for use in uses if set(use.index or ()) >= set(box.vars)}
+        loops = {loop.var: loop for loop in box.loops}
+        walks = {
+            tuple(dict.fromkeys(loops[var] for var in index or () if isinstance(var, Var) and var in loops))
+            for index in orders
+        }
+        if len(walks) != 1 or box.loops in walks or is_contraction(box) or any(map(found.is_sequential, box.vars)):
+            return (statement,)
+        return wrap(box.reordered(*walks), box.body)
+
+    return each_statement(program, rule)

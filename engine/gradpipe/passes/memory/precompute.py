@@ -89,10 +89,9 @@ def pack_factors(program: Program, setting: Setting) -> Program:
 
 def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:
     variables, sums = set(box.vars), windows(factor, set(box.vars))
-    # A window that skips elements is unfolded, with an axis for each variable.
-    is_strided = any(
-        abs(scale) > 1 and arg in variables for w in sums for arg, scale in zip(w.args, w.scales, strict=True)
-    )
+    # A window that moves by more than one element is unfolded, with an axis for each variable.
+    kept = union(part.free for part in stores(box.body)[0].index)
+    is_strided = any(abs(step) > 1 and var in kept for w in sums for var, step in build.terms(w)[0].items())
     positions = own_axes(factor, box, () if is_strided else sums)
     if factor.may_fault or (is_direct(factor, variables) and not is_strided) or not positions:
         return (), factor
