@@ -1,9 +1,10 @@
 """First drafts: each as a user would first write it, with no `estimates`, beside one form for both JAX and PyTorch.
 
 A draft's decorator holds its inputs and its stages; the last stage is a scalar. Its body takes `xp`, which is
-`jax.numpy` or `torch`. Once the compiler has been tuned on a draft, it moves to `TUNED`.
+`jax.numpy` or `torch`. `FRESH` names those that were written after the compiler was last tuned.
 """
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,10 @@ Array = Any
 Form = Callable[..., Array]
 
 DRAFTS: dict[str, Workload] = {}
+FRESH = (
+    *("interleaved_heads", "max_pool", "mesh_area", "survival", "coordinate_network"),
+    *("rate_neurons", "portfolio", "covariance", "diffraction", "elasticity"),
+)
 
 
 def draft(sizes: dict[str, int], inputs: dict[str, str], *stages: str | dict[str, Any]) -> Callable[[Form], Form]:
@@ -212,3 +217,115 @@ def splats(xp: Any, centre: Array, width: Array, colour: Array, target: Array) -
     i, j = (xp.arange(n) / n - 0.5 for n in target.shape[:2])
     apart = (i[:, None, None] - centre[:, 0]) ** 2 + (j[:, None] - centre[:, 1]) ** 2
     return xp.mean((xp.exp(-apart * xp.exp(2 + width)) @ colour - target) ** 2)
+
+
+@draft(
+    {"B": 16, "T": 128, "H": 4, "D": 32},
+    {"q": "B T H D", "k": "B T H D", "v": "B T H D"},
+    "p = softmax(einsum('bihd,bjhd->bhij', q, k) / sqrt(D))",
+    "loss = sum(tanh(einsum('bhij,bjhd->bihd', p, v)))",
+)
+def interleaved_heads(xp: Any, q: Array, k: Array, v: Array) -> Array:
+    s = xp.einsum("bihd,bjhd->bhij", q, k) / math.sqrt(q.shape[-1])
+    return xp.sum(xp.tanh(xp.einsum("bhij,bjhd->bihd", xp.exp(s - logsumexp(xp, s, 3)[..., None]), v)))
+
+
+@draft(
+    {"B": 16, "C": 16, "K": 32, "H": 32, "W": 32},
+    {"x": "B C H W; zero", "w": "K C 3 3"},
+    "y[b, k, i, j] of B, K, H, W = "
+    "sum(w[k, c, r, s] * x[b, c, i+r-1, j+s-1] for c in range(C) for r in range(3) for s in range(3))",
+    "pooled[b, k, i, j] of B, K, H // 2, W // 2 = max(y[b, k, 2*i+r, 2*j+s] for r in range(2) for s in range(2))",
+    "loss = mean(pooled**2)",
+)
+def max_pool(xp: Any, x: Array, w: Array) -> Array:
+    y = convolved(xp, x, w, 1)
+    return xp.mean(xp.amax(y.reshape(*y.shape[:2], y.shape[2] // 2, 2, -1, 2), (3, 5)) ** 2)
+
+
+@draft(
+    {"V": 30_000, "F": 60_000},
+    {"p": "V 3", "a": "F; < V", "b": "F; < V", "c": "F; < V"},
+    "u[f, d] = p[b[f], d] - p[a[f], d]",
+    "v[f, d] = p[c[f], d] - p[a[f], d]",
+    "normal[f, d] of F, 3 = u[f, (d+1) % 3] * v[f, (d+2) % 3] - u[f, (d+2) % 3] * v[f, (d+1) % 3]",
+    "area = sum(sqrt(sum(normal**2, axis=1) + 0.001))",
+)
+def mesh_area(xp: Any, p: Array, a: Array, b: Array, c: Array) -> Array:
+    return xp.sum(xp.sqrt(xp.sum(xp.linalg.cross(p[b] - p[a], p[c] - p[a]) ** 2, axis=1) + 0.001))
+
+
+@draft(
+    {"N": 3000},
+    {"risk": "N", "time": "N; data"},
+    "at_risk[i] of N = sum(exp(risk[j]) for j in range(N) if time[j] >= time[i])",
+    "loss = sum(log(at_risk) - risk)",
+)
+def survival(xp: Any, risk: Array, time: Array) -> Array:
+    return xp.sum(xp.log(xp.sum(xp.where(time >= time[:, None], xp.exp(risk), 0), axis=1)) - risk)
+
+
+@draft(
+    {"N": 8192, "H": 64},
+    {"x": "N 2; data", "w1": "2 H", "b1": "H", "w2": "H H", "w3": "H", "y": "N; data"},
+    "loss = mean((sin(sin(x @ w1 + b1) @ w2 / 4) @ w3 - y)**2)",
+)
+def coordinate_network(xp: Any, x: Array, w1: Array, b1: Array, w2: Array, w3: Array, y: Array) -> Array:
+    return xp.mean((xp.sin(xp.sin(x @ w1 + b1) @ w2 / 4) @ w3 - y) ** 2)
+
+
+@draft(
+    {"T": 200, "N": 256},
+    {"drive": "T N; data", "coupling": "N N"},
+    {"kind": "loop", "steps": "T", "counter": "t"}
+    | {"state": [{"name": "r", "init": "zeros(N)", "next": "0.9 * r + 0.1 * tanh(coupling @ r / 16 + drive[t])"}]},
+    "loss = sum(r**2)",
+)
+def rate_neurons(xp: Any, drive: Array, coupling: Array) -> Array:
+    return xp.sum(folded(xp, lambda r, u: 0.9 * r + 0.1 * xp.tanh(coupling @ r / 16 + u), 0 * drive[0], drive) ** 2)
+
+
+@draft(
+    {"T": 2000, "A": 300},
+    {"returns": "T A; data", "tilt": "T A"},
+    "wealth = cumsum(sum(softmax(tilt) * returns, axis=1))",
+    "loss = std(diff(wealth)) + mean(wealth**2)",
+)
+def portfolio(xp: Any, returns: Array, tilt: Array) -> Array:
+    wealth = xp.cumsum(xp.sum(xp.exp(tilt - logsumexp(xp, tilt, 1)[:, None]) * returns, axis=1), 0)
+    steps = xp.diff(wealth)
+    return xp.sqrt(xp.mean((steps - xp.mean(steps)) ** 2)) + xp.mean(wealth**2)
+
+
+@draft(
+    {"N": 20_000, "D": 40},
+    {"x": "N D", "target": "D D; data"},
+    "centred = x - mean(x, axis=0)",
+    "loss = sum((centred.T @ centred / N - target)**2)",
+)
+def covariance(xp: Any, x: Array, target: Array) -> Array:
+    centred = x - xp.mean(x, axis=0)
+    return xp.sum((centred.T @ centred / len(x) - target) ** 2)
+
+
+@draft(
+    {"Q": 1000, "A": 2000},
+    {"q": "Q 3; data", "atoms": "A 3", "seen": "Q; data"},
+    "phase[k, a] = sum(q[k, d] * atoms[a, d] for d in range(3))",
+    "loss = sum((sqrt(sum(cos(phase), axis=1)**2 + sum(sin(phase), axis=1)**2) / A - seen)**2)",
+)
+def diffraction(xp: Any, q: Array, atoms: Array, seen: Array) -> Array:
+    phase = q @ atoms.T
+    amplitude = xp.sqrt(xp.sum(xp.cos(phase), axis=1) ** 2 + xp.sum(xp.sin(phase), axis=1) ** 2)
+    return xp.sum((amplitude / len(atoms) - seen) ** 2)
+
+
+@draft(
+    {"N": 100_000},
+    {"m": "N 3 3", "u": "N 3; data"},
+    "strain = m.mT @ m - eye(3)",
+    "energy = sum(strain**2) + sum(einsum('ni,nij,nj->n', u, strain, u)**2)",
+)
+def elasticity(xp: Any, m: Array, u: Array) -> Array:
+    strain = m.mT @ m - xp.eye(3)
+    return xp.sum(strain**2) + xp.sum(xp.sum(u[:, :, None] * strain * u[:, None], axis=(1, 2)) ** 2)
