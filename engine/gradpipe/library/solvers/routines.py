@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from gradpipe.autodiff.regions import pulled, pushed
 from gradpipe.ir import build
-from gradpipe.ir.expr import Tensor, Var
-from gradpipe.ir.rewrite import clones, locals_in, map_expressions, rename, replacing
+from gradpipe.ir.expr import Expr, Tensor, Var, ordered
+from gradpipe.ir.rewrite import locals_in, map_expressions, rename, replacing
 from gradpipe.ir.statements import Block, writes
 from gradpipe.library.scripts import Script
 from gradpipe.library.solvers.vectors import Vector
@@ -24,9 +24,11 @@ class Routine:
         """A size that is an extent of a parameter takes the argument's, which a pass may have made a constant."""
         names = dict(zip(self.parameters, arguments, strict=True))
         extents = (pair for old, new in names.items() for pair in zip(old.shape, new.shape, strict=True))
-        resized = replacing({old: new for old, new in extents if isinstance(old, Var)})
-        for old, new in clones({*writes(self.body), *locals_in(self.body)}).items():
-            names[old] = replace(new, shape=tuple(map(resized, new.shape)))
+        sizes: dict[Expr, Expr] = {old: new for old, new in extents if isinstance(old, Var)}
+        resized = replacing(sizes)
+        for tensor in ordered({*writes(self.body), *locals_in(self.body)}):
+            loaded = {size[()]: names[size][()] for n in tensor.shape for size in n.tensors & names.keys()}
+            names[tensor] = replace(tensor, shape=tuple(map(replacing(sizes | loaded), tensor.shape)))
         script.statements += (body := rename(map_expressions(self.body, resized), names))
         return Run(body, tuple(names[result] for result in self.results))
 
