@@ -97,6 +97,14 @@ def test_a_derivative_whose_own_solve_fails_is_nan_with_a_warning():
     assert "own solve failed" in result.warnings[0]
 
 
+def test_a_root_of_an_ode():
+    """Shooting: the speed at which an oscillator must start to be at 1 at time 1."""
+    state = [{"name": "q", "init": "0", "rate": "p"}, {"name": "p", "init": "y", "rate": "-k * k * q"}]
+    shot = root("q[1] - 1", tolerance=1e-7, stages=[{"kind": "ode", "times": "[0, 1]", "state": state}])
+    result = compiled(pipeline(shot, {"k": 1.0})).gradient({"k": 1.0})
+    assert_close([result.outputs["y"], result.gradients["k"]], np.array([1, 1 - 1 / np.tan(1)]) / np.sin(1), 1e-7)
+
+
 def test_a_roots_gradient_keeps_nothing_of_the_steps():
     program = lowered(pipeline(root("a @ y - b", "0 * b", method="cg", steps=10_000), SYSTEM)).program
     body = gradient(program, [parameter.tensor for parameter in program.parameters], []).body

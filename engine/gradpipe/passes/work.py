@@ -6,11 +6,15 @@ from functools import reduce
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import cost
 from gradpipe.ir.analysis.nests import is_read_from_data
+from gradpipe.ir.calls import Closure
 from gradpipe.ir.dtypes import FLOAT64, INT
 from gradpipe.ir.expr import Const, Expr, Var, ordered
 from gradpipe.ir.rewrite import locals_in
-from gradpipe.ir.statements import Block, For, Loop, Statement, writes
+from gradpipe.ir.statements import Block, Call, For, Loop, Statement, writes
 from gradpipe.passes.setting import USUAL_SEGMENT
+
+# What a call costs in itself, and for each element of its result.
+HOST_CALL, SOLVER, CALL_ELEMENT = 20_000, 200_000, 100
 
 
 def work(block: Block, variables: frozenset[Var] = frozenset()) -> Expr:
@@ -20,6 +24,9 @@ def work(block: Block, variables: frozenset[Var] = frozenset()) -> Expr:
 
     def count(statement: Statement, lengths: tuple[Expr, ...], bound: frozenset[Var], repeats: int) -> None:
         terms[lengths] += repeats * int(cost(*statement.expressions()) + 1)
+        if isinstance(statement, Call):
+            terms[lengths] += repeats * (SOLVER if isinstance(statement.callee, Closure) else HOST_CALL)
+            terms[tuple(ordered((*lengths, *statement.results[0].shape)))] += repeats * CALL_ELEMENT
         if isinstance(statement, For | Loop):
             length, bound = statement.stop - statement.start, bound | {statement.var}
             if isinstance(length, Const):

@@ -32,11 +32,10 @@ def conjugate_gradients(script: Script, system: System, steps: Expr) -> tuple[Ve
     with script.repeat(steps) as step:
         image = system.product(step, direction)
         length = step.kept(weight[()] / direction.dot(step, image))
-        rest = (r - image * length).stored(step)
-        squared, following = rest.dot(step, rest), rest.dot(step, system.preconditioned(rest))
-        step.carry(x.parts, (x + direction * length).parts)
-        step.carry(r.parts, rest.parts)
-        step.carry(direction.parts, (system.preconditioned(rest) + direction * (following / weight[()])).parts)
+        r.overwrite(step, r - image * length)
+        squared, following = r.dot(step, r), r.dot(step, system.preconditioned(r))
+        x.overwrite(step, x + direction * length)
+        direction.overwrite(step, system.preconditioned(r) + direction * step.kept(following / weight[()]))
         step.assign(weight, following)
         step.goes_on = squared > system.goal * system.goal
     return x, step.count[()]

@@ -185,7 +185,11 @@ class Search:
             run, preconditioner = self.at(step, x)
             is_first, unknowns = build.equal(step.counter, 0), x.tensors(step)
             unit = step.kept(build.select(is_first, nonzero(run.value.largest(step)), scale[()]))
-            size, terms = run.value.norm(step, unit), run.pushed(step, unknowns, x).norm(step, unit)
+            size = run.value.norm(step, unit)
+            # A derivative's terms are as large as its right-hand side.
+            terms = (
+                Vector.of(self.others[-len(unknowns) :]) if self.equation.base else run.pushed(step, unknowns, x)
+            ).norm(step, unit)
             goal = step.kept(self.tolerance * terms + self.epsilon**2)
             is_stuck = ~is_first & ~(size < 0.999 * before[()])
             is_noise = ~is_first & ~(size < 0.5 * before[()]) if self.equation.method == "cg" else is_stuck

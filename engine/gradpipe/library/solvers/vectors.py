@@ -75,6 +75,11 @@ class Vector:
     def tensors(self, script: Script) -> tuple[Tensor, ...]:
         return script.tensors(self.parts)
 
+    def overwrite(self, script: Script, new: "Vector") -> None:
+        """In place, which only statements that are never differentiated may do."""
+        for tensor, view in zip(self.tensors(script), new.parts, strict=True):
+            script.write(tensor, view)
+
     def flatten(self, script: Script, target: Tensor, place: Callable[[Expr], Index]) -> None:
         """Write each element to the place for its position in the whole."""
         for view, offset in zip(self.parts, self.offsets, strict=False):
