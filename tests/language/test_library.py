@@ -88,12 +88,7 @@ def test_a_cholesky_factor_of_several_panels():
 
 @pytest.mark.parametrize("text", [*USES[:3], USES[-1]])
 def test_small_matrices_are_generated_code(text):
-    assert_routes_agree(text, operands(text, (19,), 3), ("gradient",), literal_axes=2)
-
-
-def test_larger_ones_are_loops():
-    text = "solve(a, b) + solve_triangular(cholesky(p), b, lower=True)"
-    assert_routes_agree(text, operands(text, (3,), 9), ("gradient",), literal_axes=2)
+    assert_routes_agree(text, operands(text, (19,), 4), ("gradient",), literal_axes=2)
 
 
 def test_many_transforms_of_a_power_of_two_are_generated_code():

@@ -17,11 +17,10 @@ from gradpipe.ir import build
 from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import medium, small
+from gradpipe.library import small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
-from gradpipe.library.small import Matrix, less_products
 from gradpipe.library.triangular import SOLVE_TRIANGULAR
 
 PANEL = 48  # columns
@@ -37,24 +36,9 @@ def compute_cholesky(arguments: Arrays, results: Arrays) -> None:
             factor[...] = nan
 
 
-def small_cholesky(a: Matrix) -> list[Matrix]:
-    rows: Matrix = [[] for _ in a]
-    pivots = []
-    for j, own in enumerate(rows):
-        pivots.append(less_products(a[j][j], own, own))
-        root = build.apply("sqrt", pivots[-1])
-        for i in range(j + 1, len(a)):
-            rows[i].append(less_products(a[i][j], rows[i], own) * (1 / root))
-        own.append(root)
-    one = build.select(build.all_of(pivot > 0 for pivot in pivots), build.const(1, a[0][0].dtype), nan)
-    return [[[one * entry for entry in row] + [one - 1] * (len(a) - len(row)) for row in rows]]
-
-
 def expand_cholesky(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     (a,) = call.arguments
-    if small.is_small(a.shape[-1]):
-        return small.for_each_item([a], call.results, small_cholesky)
-    return medium.for_each_item([a], call.results, medium.cholesky) if medium.is_medium(a.shape[-1]) else None
+    return small.for_each_item([a], call.results, small.cholesky) if small.is_small(a.shape[-1]) else None
 
 
 @tangent_rule
@@ -84,7 +68,7 @@ def expand_change(call: Call, typical: Callable[[Expr], float]) -> Block:
 
 def expand_adjoint(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     script, (factor, seed) = Script(call.results[0].stage), map(View.of, call.arguments)
-    if not medium.is_medium(factor.shape[-1]):
+    if not small.is_small(factor.shape[-1]):
         return None
     inner = product(script, factor.T, seed.where(lambda i, j: j <= i))
     script.write(call.results[0], both_sides(script, factor, halved_triangle(inner), True))

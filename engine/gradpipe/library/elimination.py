@@ -3,7 +3,7 @@
 The factors of `LU` carry no derivative. The calls that use them take the matrix too, and have their rules in that.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import nan
 from typing import Any
@@ -15,12 +15,10 @@ from gradpipe.ir.calls import Arrays, Callee, Type, register
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import medium, small
+from gradpipe.library import small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
-from gradpipe.library.small import Matrix
-from gradpipe.library.triangular import reciprocals, substituted
 
 # A pivot counts as zero if it is within so many roundings of the terms that cancelled in it.
 NOISE = 2
@@ -41,42 +39,10 @@ def compute_lu(arguments: Arrays, results: Arrays) -> None:
     diagonal[np.abs(diagonal) < noise(a.dtype) * cancelled] = 0
 
 
-def swapped(values: Sequence[Expr], k: int, other: Expr) -> list[Expr]:
-    """With the values at `k` and at `other`, which is no less, exchanged."""
-    result = list(values)
-    for i in range(k + 1, len(values)):
-        result[k] = build.select(build.equal(other, i), values[i], result[k])
-        result[i] = build.select(build.equal(other, i), values[k], values[i])
-    return result
-
-
-def small_lu(a: Matrix) -> tuple[Matrix, list[Expr]]:
-    columns, pivots = small.transposed(a), []
-    for k in range(len(a)):
-        row, largest = build.const(k), build.apply("abs", columns[k][k])
-        for i in range(k + 1, len(a)):
-            size = build.apply("abs", columns[k][i])
-            row, largest = build.select(size > largest, i, row), build.maximum(size, largest)
-        pivots.append(row)
-        columns = [swapped(column, k, row) for column in columns]
-        own = columns[k]
-        scale = build.select(build.equal(own[k], 0), 0, 1 / own[k])
-        for i in range(k + 1, len(a)):
-            own[i] *= scale
-            for column in columns[k + 1 :]:
-                column[i] -= own[i] * column[k]
-        if k:
-            terms = [build.apply("abs", columns[j][k] * own[j]) for j in range(k)]
-            own[k] = build.select(largest < noise(largest.dtype) * sum(terms[1:], terms[0]), 0, own[k])
-    return columns, pivots
-
-
 def expand_lu(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     (a,) = call.arguments
-    if small.is_small(a.shape[-1]):
-        return small.for_each_item([a], call.results, small_lu)
-    factorise = partial(medium.lu, noise=noise(a.dtype))
-    return medium.for_each_item([a], call.results, factorise) if medium.is_medium(a.shape[-1]) else None
+    factorise = partial(small.lu, noise=noise(a.dtype))
+    return small.for_each_item([a], call.results, factorise) if small.is_small(a.shape[-1]) else None
 
 
 # The factors by columns, and the row that each step swapped with its own: both as LAPACK has them.
@@ -103,20 +69,10 @@ def solver(transposed: bool) -> Callee:
     def transpose(script: Script, arguments: Views, cotangent: View, linear: int) -> View:
         return script.call(SOLVE[not transposed], *arguments[:3], cotangent)
 
-    def column(columns: Matrix, pivots: Sequence[Expr], b: Sequence[Expr]) -> Sequence[Expr]:
-        if transposed:
-            b = substituted(columns, substituted(columns, b, True, reciprocals(columns)), False, None)
-        for k, row in sorted(enumerate(pivots), key=lambda step: step[0], reverse=transposed):
-            b = swapped(b, k, row)
-        rows = small.transposed(columns)
-        return b if transposed else substituted(rows, substituted(rows, b, True, None), False, reciprocals(rows))
-
     def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
         a, *factors, b = call.arguments
-        if small.is_small(a.shape[-1]):
-            return small.for_each_column(factors, b, call.results[0], column)
-        solve = partial(medium.lu_solve, transposed=transposed)
-        return medium.for_each_column(factors, b, call.results[0], solve) if medium.is_medium(a.shape[-1]) else None
+        solve = partial(small.lu_solve, transposed=transposed)
+        return small.for_each_column(factors, b, call.results[0], solve) if small.is_small(a.shape[-1]) else None
 
     return register(
         Callee("solve" + "_transposed" * transposed, like_argument(3), compute, tangent, transpose, expansion)

@@ -8,8 +8,8 @@ from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Block, Call
 from gradpipe.library.host import with_fitting_threads
-from gradpipe.library.medium import is_medium
 from gradpipe.library.scripts import Index, MaybeViews, Script, View, Views, tangent_rule, total, transpose_rule
+from gradpipe.library.small import is_small
 
 THIN = 8  # with so few rows, columns or terms, memory sets the pace, and plain loops can fuse
 
@@ -38,7 +38,7 @@ def transpose(script: Script, arguments: Views, cotangent: View, linear: int) ->
 def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     a, b = call.arguments
     (rows, terms), columns = a.shape[-2:], b.shape[-1]
-    if min(map(typical, (rows, terms, columns))) > THIN and not all(map(is_medium, (rows, terms, columns))):
+    if min(map(typical, (rows, terms, columns))) > THIN and not all(map(is_small, (rows, terms, columns))):
         return None
     script, result = Script(a.stage), View.of(call.results[0])
 

@@ -9,11 +9,15 @@ from itertools import product
 from gradpipe.ir import build
 from gradpipe.ir.calls import Callee
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Expr, Tensor, Var, ordered
+from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
 from gradpipe.ir.statements import Block, Call, Carry, For, Loop, Statement, Store, index_over, nest, writes
-from gradpipe.library.small import is_small
 
 Index = tuple[Expr, ...]
+WRITTEN_OUT = 6  # the most terms
+
+
+def is_short(*extents: Expr) -> bool:
+    return all(isinstance(extent, Const) and 0 < extent.value <= WRITTEN_OUT for extent in extents)
 
 
 @dataclass(frozen=True)
@@ -149,7 +153,7 @@ class Script:
 
     def summed(self, view: View, axes: int) -> View:
         """Over its last axes. A few terms are written out."""
-        if is_small(*view.shape[-axes:]):
+        if is_short(*view.shape[-axes:]):
             terms = list(product(*(map(build.const, range(extent.bounds[0])) for extent in view.shape[-axes:])))
             sums = View(view.dtype, view.shape[:-axes], lambda i: reduce(Expr.__add__, (view.at(i + k) for k in terms)))
             return self.stored(sums)

@@ -9,7 +9,7 @@ from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Expr
 from gradpipe.ir.statements import Block, Call, Store, index_over, nest
-from gradpipe.library import small
+from gradpipe.library.scripts import is_short
 
 
 def precedes(x: Expr, y: Expr) -> Expr:
@@ -23,10 +23,10 @@ def compute(arguments: Arrays, results: Arrays) -> None:
 def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
     """An element's rank is the number of those that go before it."""
     (a,), (order,) = call.arguments, call.results
-    if not small.is_small(a.shape[-1]):
+    if not is_short(a.shape[-1]):
         return None
     *batch, place = index_over(a.shape)
-    values = list(enumerate(small.entries(a, *batch)))
+    values = [(i, a[*batch, i]) for i in range(a.shape[-1].bounds[0])]
     source: Expr = build.const(0)
     for i, x in values:
         earlier = (~precedes(x, y) if j < i else precedes(y, x) for j, y in values if j != i)

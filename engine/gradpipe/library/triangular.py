@@ -1,34 +1,15 @@
 """Triangular systems. A zero on the diagonal makes the result NaN."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import nan
 
-from gradpipe.ir import build
 from gradpipe.ir.calls import Arrays, Callee, register
 from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import Block, Call
-from gradpipe.library import medium, small
+from gradpipe.library import small
 from gradpipe.library.host import items, routine, with_fitting_threads
 from gradpipe.library.products import product
 from gradpipe.library.scripts import MaybeViews, Script, View, Views, like_argument, tangent_rule, total, transpose_rule
-from gradpipe.library.small import Matrix, less_products
-
-
-def substituted(a: Matrix, b: Sequence[Expr], lower: bool, scales: Sequence[Expr] | None) -> list[Expr]:
-    """`scales` are the reciprocals of the diagonal, unless that is all ones."""
-    if not lower:
-        return substituted([row[::-1] for row in a[::-1]], b[::-1], True, scales and scales[::-1])[::-1]
-    x: list[Expr] = []
-    for i, row in enumerate(a):
-        x.append(less_products(b[i], row, x) * (scales[i] if scales else 1))
-    return x
-
-
-def reciprocals(a: Matrix) -> list[Expr]:
-    """Of the diagonal: all NaN if it has a zero."""
-    is_regular = build.all_of(~build.equal(row[i], 0) for i, row in enumerate(a))
-    one = build.select(is_regular, build.const(1, a[0][0].dtype), nan)
-    return [one / row[i] for i, row in enumerate(a)]
 
 
 def triangular_solver(lower: bool, transposed: bool) -> Callee:
@@ -53,17 +34,12 @@ def triangular_solver(lower: bool, transposed: bool) -> Callee:
     def transpose(script: Script, arguments: Views, cotangent: View, linear: int) -> View:
         return script.call(SOLVE_TRIANGULAR[lower, not transposed], arguments[0], cotangent)
 
-    def column(a: Matrix, b: Sequence[Expr]) -> list[Expr]:
-        return substituted(small.transposed(a) if transposed else a, b, lower != transposed, reciprocals(a))
-
     def in_place(script: Script, x: Tensor, a: View) -> None:
-        medium.substitute(script, x, a.T if transposed else a, lower != transposed)
+        small.substitute(script, x, a.T if transposed else a, lower != transposed)
 
     def expansion(call: Call, typical: Callable[[Expr], float]) -> Block | None:
         a, b = call.arguments
-        if small.is_small(a.shape[-1]):
-            return small.for_each_column([a], b, call.results[0], column)
-        return medium.for_each_column([a], b, call.results[0], in_place) if medium.is_medium(a.shape[-1]) else None
+        return small.for_each_column([a], b, call.results[0], in_place) if small.is_small(a.shape[-1]) else None
 
     name = f"solve_{'lower' if lower else 'upper'}{'_transposed' * transposed}"
     return register(Callee(name, like_argument(1), compute, tangent, transpose, expansion))

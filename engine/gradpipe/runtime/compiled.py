@@ -279,9 +279,9 @@ class CompiledPipeline:
         """
         running = self._careful.get(variant, variant) if self._careful else variant
         arguments = [*inputs.values(), *seeds]
-        runner = self._compiler.runner(running, arguments)
         if self._complex:
             arguments = list(map(as_real, arguments))
+        runner = self._compiler.runner(running, arguments)
         start = perf_counter()
         values, warnings = runner(arguments)
         result = self._result(variant, values, warnings, perf_counter() - start)
