@@ -73,26 +73,6 @@ def test_a_replica_that_wakes_from_a_pause_gives_way(replicas):
     assert holder.client.get(path).json() == job
 
 
-@pytest.mark.parametrize("fault", ["slow", "down"])
-def test_a_failing_store_gives_503_and_loses_nothing(replicas, s3, fault):
-    server = replicas[0]
-    tensor = f"/v1/tensors/{server.client.post('/v1/tensors', json=[len(fault)]).json()['ref']}"
-    job = submit(server, QUICK)  # Not one under way: SeaweedFS keeps an interrupted write's lock for a long time.
-    solved = finished(server, job)
-    pause(s3.process) if fault == "slow" else s3.kill()
-    try:
-        with ThreadPoolExecutor() as callers:  # At once, since each waits out the store's time limit.
-            upload = callers.submit(server.client.post, "/v1/tensors", json=[0])
-            replies = [*callers.map(server.client.get, ["/health/ready", tensor, job]), upload.result()]
-        assert {problem(reply) for reply in replies} == {(503, "overloaded")}
-        assert server.client.get("/health/live").status_code == 200
-    finally:
-        s3.process.send_signal(signal.SIGCONT) if fault == "slow" else s3.start()
-    wait_until(lambda: all(server.client.get(path).is_success for path in ("/health/ready", tensor, job)))
-    assert server.client.get(tensor).json()["data"] == [len(fault)]
-    assert server.client.get(job).json() == solved
-
-
 def test_a_job_computes_on_through_an_outage_of_the_store(replicas, s3):
     path = submit(replicas[0], ENDLESS)
     under_way(replicas[0], path)
@@ -111,3 +91,23 @@ def test_a_job_computes_on_through_an_outage_of_the_store(replicas, s3):
     wait_until(lambda: holder.client.get(path).json().get("step", 0) > step)
     wait_until(lambda: holder.client.post(f"{path}/cancel").is_success)
     assert finished(holder, path)["status"] == "cancelled"
+
+
+@pytest.mark.parametrize("fault", ["slow", "down"])
+def test_a_failing_store_gives_503_and_loses_nothing(replicas, s3, fault):
+    server = replicas[0]
+    tensor = f"/v1/tensors/{server.client.post('/v1/tensors', json=[len(fault)]).json()['ref']}"
+    job = submit(server, QUICK)  # Not one under way: SeaweedFS keeps an interrupted write's lock for a long time.
+    solved = finished(server, job)
+    pause(s3.process) if fault == "slow" else s3.kill()
+    try:
+        with ThreadPoolExecutor() as callers:  # At once, since each waits out the store's time limit.
+            upload = callers.submit(server.client.post, "/v1/tensors", json=[0])
+            replies = [*callers.map(server.client.get, ["/health/ready", tensor, job]), upload.result()]
+        assert {problem(reply) for reply in replies} == {(503, "overloaded")}
+        assert server.client.get("/health/live").status_code == 200
+    finally:
+        s3.process.send_signal(signal.SIGCONT) if fault == "slow" else s3.start()
+    wait_until(lambda: all(server.client.get(path).is_success for path in ("/health/ready", tensor, job)))
+    assert server.client.get(tensor).json()["data"] == [len(fault)]
+    assert server.client.get(job).json() == solved

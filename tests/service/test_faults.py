@@ -1,9 +1,11 @@
 """Each test breaks a real server, and sees it go on."""
 
 import json
+import os
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -121,6 +123,25 @@ def test_a_route_that_was_built_ahead_needs_no_compile(server, client):
     id = client.post("/v1/pipelines?routes=hessian", json=SQUARES | {"name": "ahead"}).json()["id"]
     with suspended(server.workers("compiles")):
         assert data(client.post(f"/v1/pipelines/{id}/hessian", json={"inputs": {"x": [1]}}), "hessians", "x/x") == [2]
+
+
+def test_a_repeated_heavy_call_gets_code_for_its_sizes_without_waiting_for_it(server, client):
+    route = f"/v1/pipelines/{server.compile(SPIN | {'name': 'heavy'})}/forward"
+    cache = Path(server.settings["cache_dir"])
+
+    def call():
+        return data(client.post(route, json={"inputs": {"n": 3 * 10**6}}), "outputs", "y")
+
+    general, builds = call(), server.metric("gradpipe_builds_total")
+    with suspended(server.workers("compiles")):
+        wait_until(lambda: call() and server.metric("gradpipe_builds_total") > builds)
+        assert call() == general
+        before = set(cache.glob("*.artifact"))
+    wait_until(lambda: server.metric("gradpipe_compiling") == 0)
+    (own,) = set(cache.glob("*.artifact")) - before
+    os.utime(own, (0, 0))  # The cache dates an entry whenever it is read.
+    wait_until(lambda: call() and own.stat().st_mtime)
+    assert call() == pytest.approx(general, abs=1e-2)
 
 
 def test_a_store_past_its_quota(client, squares):

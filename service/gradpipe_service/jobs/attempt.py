@@ -102,14 +102,17 @@ class Attempt:
                 await self._move(lambda record: record)
 
     async def _keep_saving(self) -> None:
-        pause = self._beat
+        pause, last_took = self._beat, 0.0
         while not (await asyncio.wait([self._fit], timeout=pause))[0]:
             started = time.monotonic()
             try:
                 await self._save()
             except Error as error:
                 log.warning("a job's point could not be saved", job=self.record.id, detail=error.detail)
-            pause = max(self._beat, (time.monotonic() - started) / SAVING_SHARE)
+                pause = self._beat
+            else:  # One slow save speaks of the store, and only two of the point's size.
+                took = time.monotonic() - started
+                pause, last_took = max(self._beat, min(took, last_took) / SAVING_SHARE), took
 
     async def _conclude(self) -> None:
         last: Move = JobRecord.released if self._fit.cancelled() else self._fit.result()

@@ -49,11 +49,10 @@ def compile_pipeline(
 
 def build(context: Context, order: bytes) -> bytes:
     """The artifact that a call has asked for."""
-    from gradpipe.runtime.compiler import Compiler, with_deep_stack
+    from gradpipe.runtime.compiler import Compiler
 
     pipeline, target, variant = pickle.loads(order)
-    compiler = Compiler(pipeline, target, context.settings)
-    return with_deep_stack(lambda: compiler.artifact(variant))
+    return Compiler(pipeline, target, context.settings).artifact(variant)
 
 
 def explain(context: Context, compiled: "CompiledPipeline") -> bytes:

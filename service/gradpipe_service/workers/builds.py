@@ -5,9 +5,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from gradpipe.errors import Error
-from gradpipe_service import metrics
+from gradpipe_service import logs, metrics
 from gradpipe_service.problems import WORTH_A_RETRY
-from gradpipe_service.workers.channel import Unbuilt
+from gradpipe_service.workers.channel import Unbuilt, Wish
 
 KEEP_SECONDS = 600
 
@@ -18,6 +18,8 @@ class Builds:
     def __init__(self, build: Callable[[str, bytes], Coroutine[Any, Any, bytes]]) -> None:
         self._build = build
         self._tasks: dict[tuple[str, str], asyncio.Task[bytes]] = {}
+        self._wishes: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._one_wish_at_a_time = asyncio.Lock()
 
     def start(self, space: str, unbuilt: Unbuilt) -> asyncio.Task[bytes]:
         if (name := (space, unbuilt.key)) not in self._tasks:
@@ -30,6 +32,19 @@ class Builds:
         await asyncio.wait([task := self.start(space, unbuilt)])
         self._forget((space, unbuilt.key), task)
         return task.result()
+
+    def grant(self, space: str, wish: Wish) -> None:
+        """Nobody waits for these, so together they take only one of the workers that compile."""
+
+        async def build() -> None:
+            async with self._one_wish_at_a_time:
+                with logs.surviving("code for a call's sizes could not be built"):
+                    metrics.BUILDS.inc()
+                    await self._build(space, wish.order)
+            del self._wishes[name]
+
+        if (name := (space, wish.key)) not in self._wishes:
+            self._wishes[name] = asyncio.create_task(build())
 
     def _keep_a_while(self, name: tuple[str, str], task: asyncio.Task[bytes]) -> None:
         if task.cancelled() or (isinstance(error := task.exception(), Error) and error.code in WORTH_A_RETRY):

@@ -48,6 +48,14 @@ class Unbuilt:
 
 
 @dataclass(frozen=True)
+class Wish:
+    """For code that would suit a task's sizes better than what it goes on with. It is delivered through the cache."""
+
+    key: str
+    order: bytes
+
+
+@dataclass(frozen=True)
 class Progress:
     report: Any
 

@@ -26,6 +26,7 @@ from gradpipe_service.workers.channel import (
     Task,
     TimeLimit,
     Unbuilt,
+    Wish,
 )
 
 # A new worker takes a second or two, so an abandoned task gets a moment to end by itself.
@@ -36,7 +37,7 @@ THREAD_COUNTS = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 Ending = Literal["died", "cancelled", "recycled", "lacks_a_target", "dismissed"]
-Message = Progress | TimeLimit | Loading | Unbuilt
+Message = Progress | TimeLimit | Loading | Unbuilt | Wish
 Listener = Callable[[Message], None]
 
 
@@ -72,7 +73,7 @@ class Worker:
         self._loop.add_reader(self._channel, self._on_readable)
 
     async def call(self, task: Task, listener: Listener) -> Any:
-        """The listener hears of an `Unbuilt` outcome even if this has been cancelled by then."""
+        """The listener hears of code to build even if this has been cancelled by then."""
         try:
             self._channel.send(task)
         except OSError:
@@ -101,10 +102,13 @@ class Worker:
         self.ended.set_result(reason)
 
     def _kill_if_it_lingers(self, call: Call, abandoned_at: float) -> None:
-        """Time spent loading is given back. Else each retry of a hasty client would find a new worker, and kill it."""
+        """Time spent loading is given back, and as much again for the first use of what was loaded.
+
+        Else each retry of a hasty client would find a new worker, and kill it.
+        """
         if self._call is not call:
             return
-        allowed = GRACE_SECONDS + min(call.loading_seconds, self._settings.max_compile_seconds)
+        allowed = GRACE_SECONDS + min(2 * call.loading_seconds, self._settings.max_compile_seconds)
         if time.monotonic() - abandoned_at >= allowed:
             self.kill("cancelled")
         else:
@@ -143,7 +147,7 @@ class Worker:
                 if isinstance(message, Loading):
                     call.loaded_for = call.loading_seconds
                     call.loading_since = time.monotonic() if message.is_under_way else None
-                if not call.reply.cancelled():
+                if isinstance(message, Wish) or not call.reply.cancelled():
                     call.listener(message)
 
 

@@ -21,7 +21,7 @@ from gradpipe_service.settings import Settings
 from gradpipe_service.store import open_volume
 from gradpipe_service.store.loader import Kept
 from gradpipe_service.store.space import Space, part_of
-from gradpipe_service.workers.channel import Channel, Finished, Role, Started, Task, Unbuilt
+from gradpipe_service.workers.channel import Channel, Finished, Role, Started, Task, Unbuilt, Wish
 from gradpipe_service.workers.context import Context
 
 KEEP_BUFFERS_SECONDS, KEEP_TENSORS_SECONDS = 5, 600
@@ -45,7 +45,7 @@ class TaskLoop:
         self._contexts: dict[str, Context] = {}
         self._artifacts: dict[str, bytes] = {}
         if role == "calls":
-            Compiler.builder = self._built_elsewhere
+            Compiler.builder, Compiler.orderer = self._built_elsewhere, self._wish_for
         channel.send(Started(describe_targets()))
         self._process = psutil.Process()
         self._first_memory = self._private_memory()
@@ -94,6 +94,9 @@ class TaskLoop:
         if key not in self._artifacts:
             raise UnbuiltError(key, pickle.dumps((pipeline, target, variant)))
         return self._artifacts[key]
+
+    def _wish_for(self, pipeline: Pipeline, target: TargetName, variant: Variant, key: str) -> None:
+        self._channel.send(Wish(key, pickle.dumps((pipeline, target, variant))))
 
     def _is_full(self) -> bool:
         """Compiled code is never freed, so only a new process gets that memory back."""

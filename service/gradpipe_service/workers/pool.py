@@ -1,6 +1,7 @@
 """Workers of one role, behind a line."""
 
 import asyncio
+import contextvars
 import time
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from gradpipe.errors import Error
 from gradpipe_service import logs, metrics
 from gradpipe_service.settings import Settings
 from gradpipe_service.workers.builds import Builds
-from gradpipe_service.workers.channel import Loading, Progress, Role, Targets, Task, TimeLimit, Unbuilt
+from gradpipe_service.workers.channel import Loading, Progress, Role, Targets, Task, TimeLimit, Unbuilt, Wish
 from gradpipe_service.workers.handle import Message, Worker
 from gradpipe_service.workers.line import Line
 
@@ -126,6 +127,8 @@ class Pool:
                 case Unbuilt() if self._builds:
                     is_compiling = True
                     self._builds.start(space, message)
+                case Wish() if self._builds:
+                    self._builds.grant(space, message)
 
         try:
             async with asyncio.timeout_at(submitted + seconds) as clock:
@@ -208,7 +211,7 @@ class Pool:
     def _add_seats(self) -> None:
         while self._is_open and len(self._seats) < self._wanted_seats:
             seat = Seat()
-            self._seats[seat] = asyncio.create_task(self._keep_filled(seat))
+            self._seats[seat] = asyncio.create_task(self._keep_filled(seat), context=contextvars.Context())
 
     async def _keep_filled(self, seat: Seat) -> None:
         while True:
