@@ -61,5 +61,5 @@ $(BIN)/pip:
 	touch $@ .venv/.serve
 
 .venv/.test: pyproject.toml requirements.lock | $(BIN)/pip
-	$(INSTALL) --editable ".[dev,examples,cuda,dask,s3,torch,jax]"
+	$(INSTALL) --editable ".[dev,examples,cuda,dask,sample,s3,torch,jax]"
 	touch $@ .venv/.serve .venv/.examples

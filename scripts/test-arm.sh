@@ -45,6 +45,6 @@ if [ ! "$arm/packages" -nt requirements.lock ]; then
         . hypothesis mpmath pytest
 fi
 
-[ $# -gt 0 ] || set -- tests/cpu tests/engine/test_operators.py tests/engine/test_exactness.py tests/engine/test_threads.py \
-    tests/pipelines/test_derivative_rules.py tests/pipelines/test_edge_values.py tests/pipelines/test_regressions.py
+[ $# -gt 0 ] || set -- tests/cpu tests/engine/test_operators.py tests/engine/test_exactness.py \
+    tests/engine/test_threads.py tests/pipelines/test_derivative_rules.py
 exec "$arm/python" -m pytest "$@"

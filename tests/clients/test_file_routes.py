@@ -44,3 +44,14 @@ def test_a_bad_upload_says_why(keyed_server, request_, status, message):
     reply = keyed_server.client.post("/v1/tensors/file", **request_)
     assert reply.status_code == status
     assert message in reply.json()["detail"]
+
+
+def test_a_table_is_stored_by_column(server):
+    file = "site,Dose\nb,1.5\na,NA\n"
+    table = server.client.post("/v1/tensors/table", content=file).json()
+    assert (table["labels"], len(table["warnings"])) == ({"site": ["a", "b"]}, 1)
+    assert server.client.get(f"/v1/tensors/{table['tensors']['site']['ref']}").json()["data"] == [1, 0]
+    chosen = server.client.post("/v1/tensors/table?columns=dose", content=file).json()
+    assert chosen["tensors"] == {"dose": table["tensors"]["Dose"]}
+    assert server.client.post("/v1/tensors/table?columns=day", content=file).json()["pointer"] == "/columns"
+    assert "missing" in server.client.post("/v1/tensors/file", content=file).json()["warnings"][-1]

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import gradpipe
+from gradpipe.fitting import Minibatch
+from gradpipe.fitting.minibatches import Minibatches
 from gradpipe.settings import EngineSettings
 
 INPUTS = [
@@ -86,6 +88,9 @@ def test_progress_goes_to_standard_error_unless_turned_off(loss, capsys):
     [
         ({"method": "newton"}, "/method"),
         ({"max_steps": 0}, "/max_steps"),
+        ({"minibatch": {"inputs": ["x"], "size": 2}}, "/minibatch"),
+        ({"method": "adam", "minibatch": {"inputs": ["x"], "size": 0}}, "/minibatch/size"),
+        ({"method": "adam", "minibatch": {"inputs": ["x", "w"], "size": 2}}, "/minibatch/inputs/1"),
         ({"tolerance": -1}, "/tolerance"),
         ({"learning_rate": np.nan}, "/learning_rate"),
         ({"wrt": ["w", "v"]}, "/wrt/1"),
@@ -113,3 +118,47 @@ def test_a_fit_past_the_memory_limit_is_refused():
     with pytest.raises(gradpipe.Error, match="GRADPIPE_MAX_MEMORY_BYTES") as caught:
         regression("r", max_memory_bytes=10**7).minimize(wide, method="least_squares")
     assert caught.value.code == "too_large"
+
+
+def test_standard_errors_and_outputs_come_in_their_own_shapes(residuals):
+    job = residuals.minimize(START, method="least_squares")
+    deviations = np.sqrt(np.diag(np.linalg.inv(DESIGN.T @ DESIGN)) * SQUARES / 47)
+    assert job.standard_errors == {
+        "w": pytest.approx(deviations[:2], rel=1e-3),
+        "b": pytest.approx(deviations[2], 1e-3),
+    }
+    assert job.outputs["r"] == pytest.approx(DESIGN @ BEST - Y, abs=1e-4)
+
+
+def test_the_covariance_of_a_log_likelihood_is_the_inverse_of_its_hessian(loss):
+    assert loss.minimize(START).standard_errors == {}
+    assert loss.minimize(START, covariance=True).covariance == pytest.approx(np.linalg.inv(DESIGN.T @ DESIGN), abs=1e-6)
+    twins = loss.minimize(START | {"x": X[:, [0, 0]]}, covariance=True)
+    assert np.isinf(twins.standard_errors["w"]).all()
+    assert "covariance is infinite" in twins.warnings[0]
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "least_squares"])
+def test_a_batch_fits_as_its_items_would_together(method, loss, residuals):
+    model, request = residuals if method == "least_squares" else loss, {"method": method, "covariance": True}
+    job = model.minimize(START | {"x": X.reshape(5, 10, 2), "y": Y.reshape(5, 10)}, batch=["x", "y"], **request)
+    assert (job.stop_reason, job.solution["w"]) == ("converged", pytest.approx(BEST[:2], abs=1e-4))
+    assert job.covariance == pytest.approx(model.minimize(START, **request).covariance, abs=1e-6)
+
+
+def test_minibatches_train_and_their_seed_decides_how(loss):
+    def train(seed):
+        minibatch = {"inputs": ["x", "y"], "size": 16, "seed": seed}
+        return loss.minimize(START, method="adam", learning_rate=0.02, max_steps=600, minibatch=minibatch)
+
+    job = train(1)
+    assert (job.status, job.stop_reason, job.warnings) == ("succeeded", "max_steps", [])
+    assert job.loss == job.outputs["loss"] == pytest.approx(SQUARES / 2, rel=0.05)
+    assert train(1).history == job.history != train(2).history
+
+
+def test_an_epoch_takes_each_row_once_in_an_order_of_its_own():
+    rows = Minibatches(Minibatch(inputs=["n"], size=4), {"n": np.arange(10)}, [])
+    first, second = (np.concatenate([rows.for_step(step)["n"] for step in steps]) for steps in ([0, 1, 2], [3, 4, 5]))
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first.tolist() != second.tolist()

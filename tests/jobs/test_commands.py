@@ -5,6 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 from jobs.fits import BOWL
+from programs import pipeline
 from servers import GRADPIPE
 
 START = "--input", "x=x.csv", "--input", "target=target.csv"
@@ -42,3 +43,18 @@ def test_a_failed_fit_or_check_exits_with_1(gradpipe, server, client, tmp_path):
     for command, field, value in ("check", "passed", False), ("minimize", "stop_reason", "not_finite_at_start"):
         failed = gradpipe(command, *START, "--url", server.url)
         assert (failed.returncode, json.loads(failed.stdout)[field]) == (1, value)
+
+
+def test_data_is_bound_by_name_and_estimates_come_with_standard_errors(gradpipe, tmp_path):
+    inputs = {"slope": {"shape": ["G"]}, "dose": ["N"], "effect": ["N"], "site": {"shape": ["N"], "dtype": "int32"}}
+    model = pipeline(inputs, {"r": {"index": ["n"], "expr": "slope[site[n]] * dose[n] - effect[n]"}}, dtype="float64")
+    (tmp_path / "bowl.json").write_text(json.dumps(model))
+    (tmp_path / "trial.csv").write_text("Effect;note;SITE;Dose (mg)\n2,1;ND;b;1\n3,9;7;b;2\n5;;a;1\n")
+
+    run = gradpipe("minimize", "--data", "trial.csv", "--input", "slope=x.csv?dtype=float32&shape=2")
+
+    assert json.loads(run.stdout)["solution"] == {
+        "slope": {"dtype": "float64", "shape": [2], "data": pytest.approx([5, 1.98])}
+    }
+    assert "site: 0 = 'a', 1 = 'b'" in run.stderr
+    assert run.stderr.split()[-3:] == ["slope[1]", "1.98", "0.06"]

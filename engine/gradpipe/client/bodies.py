@@ -1,7 +1,7 @@
 """Arrays and results, to and from the bodies of requests and replies."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # Imported when needed: most clients can do without them, and
     from gradpipe.checking import CheckResult
     from gradpipe.fitting import Job
 
-PLAIN_JOB_FIELDS = "id", "status", "step", "history_stride", "stop_reason", "warnings"
+PLAIN_JOB_FIELDS = "id", "status", "step", "history_stride", "stop_reason", "warnings", "divergences"
 NOT_FINITE_IF_ABSENT = {"error": np.inf, "derivative": np.nan, "finite_difference": np.nan}
 SEND_BYTES = 2**20
 
@@ -110,15 +110,42 @@ def read_check(reply: dict[str, Any]) -> "CheckResult":
     return TypeAdapter(CheckResult).validate_python(reply | {"inputs": inputs})
 
 
+def job_request(
+    inputs: Tensors,
+    wrt: Iterable[str] | None,
+    bounds: Mapping[str, Tensors] | None,
+    constraints: Iterable[Mapping[str, Any]] | None,
+) -> dict[str, Any]:
+    def sides(limits: Any, *path: str) -> Any:
+        """What is misshapen goes as it is, for the service to name."""
+        if not isinstance(limits, Mapping):
+            return limits
+        tensors = {side: limit for side, limit in limits.items() if side != "output" and limit is not None}
+        return as_json(tensors, *path) | ({"output": limits["output"]} if "output" in limits else {})
+
+    request = {
+        "inputs": as_json(inputs, "inputs"),
+        "wrt": list(wrt or ()),
+        "bounds": {name: sides(limits, "bounds", name) for name, limits in (bounds or {}).items()},
+    }
+    listed = [sides(limits, "constraints", str(position)) for position, limits in enumerate(constraints or ())]
+    return request | ({"constraints": listed} if listed else {})
+
+
 def read_job(reply: dict[str, Any]) -> "Job":
     from gradpipe.fitting import Job
 
+    def arrays(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
+        return {name: from_json(tensor) for name, tensor in tensors.items()}
+
+    fields: dict[str, Any] = {name: reply[name] for name in PLAIN_JOB_FIELDS if name in reply}
+    fields |= {name: arrays(reply.get(name, {})) for name in ("solution", "standard_errors", "outputs", "draws")}
+    fields |= {name: float(reply[name]) for name in ("loss", "violation") if name in reply}
     return Job(
-        **{name: reply[name] for name in PLAIN_JOB_FIELDS if name in reply},
-        loss=float(reply["loss"]) if "loss" in reply else None,
+        **fields,
         history=[float(loss) for loss in reply.get("history", [])],
-        solution={name: from_json(tensor) for name, tensor in reply.get("solution", {}).items()},
         covariance=from_json(reply["covariance"]) if "covariance" in reply else None,
+        summary={name: arrays(statistics) for name, statistics in reply.get("summary", {}).items()},
         error=read_error(reply["error"]) if "error" in reply else None,
     )
 

@@ -16,6 +16,7 @@ from gradpipe.client.bodies import (
     as_array,
     as_json,
     binary_body,
+    job_request,
     read_check,
     read_job,
     writable_body,
@@ -103,23 +104,50 @@ class RemotePipeline:
         learning_rate: float | None = None,
         progress: bool = True,
         batch: Names = None,
+        constraints: Iterable[Mapping[str, Any]] | None = None,
+        minibatch: Mapping[str, Any] | None = None,
+        covariance: bool = False,
     ) -> "Job":
         """Waits for the job, which stays on the service. Ctrl-C cancels it."""
         from gradpipe.fitting import Options
 
-        options = Options.of(method=method, max_steps=max_steps, tolerance=tolerance, learning_rate=learning_rate)
-        request = {
-            "inputs": as_json(inputs, "inputs"),
-            "wrt": list(wrt or ()),
-            "batch": list(batch or ()),
-            "bounds": {name: as_json(ends, "bounds", name) for name, ends in (bounds or {}).items()},
-            **options.model_dump(exclude_unset=True),
-        }
+        options = Options.of(
+            method=method,
+            max_steps=max_steps,
+            tolerance=tolerance,
+            learning_rate=learning_rate,
+            minibatch=minibatch,
+            covariance=covariance or None,
+        )
+        request = job_request(inputs, wrt, bounds, constraints) | options.model_dump(exclude_unset=True)
+        request["batch"] = list(batch or ())
+        return self._job("minimize", request, desc=method, total=max_steps, unit="step", disable=not progress)
+
+    def sample(
+        self,
+        inputs: Tensors,
+        wrt: Names = None,
+        bounds: Mapping[str, Tensors] | None = None,
+        chains: int | None = None,
+        warmup: int | None = None,
+        draws: int | None = None,
+        seed: int | None = None,
+        target_accept: float | None = None,
+        progress: bool = True,
+    ) -> "Job":
+        """Waits for the job, as `minimize` does."""
+        from gradpipe.fitting import SampleOptions
+
+        options = SampleOptions.of(chains=chains, warmup=warmup, draws=draws, seed=seed, target_accept=target_accept)
+        request = job_request(inputs, wrt, bounds, None) | options.model_dump()
+        return self._job("sample", request, desc="nuts", total=options.steps, unit="draw", disable=not progress)
+
+    def _job(self, route: str, request: dict[str, Any], **bar_options: Any) -> "Job":
         once = {"Idempotency-Key": uuid.uuid4().hex}
-        started = self._connection.json("POST", f"{self._path}/minimize", json=request, headers=once)
+        started = self._connection.json("POST", f"{self._path}/{route}", json=request, headers=once)
         path = f"/v1/jobs/{started['id']}"
         try:
-            with tqdm(desc=method, total=max_steps, unit="step", disable=not progress) as bar:
+            with tqdm(**bar_options) as bar:
                 return read_job(self._follow(path, bar))
         except KeyboardInterrupt:
             self._connection.json("POST", f"{path}/cancel")
@@ -132,8 +160,9 @@ class RemotePipeline:
         while True:
             with self._connection.request("GET", f"{path}/events") as events:
                 for line in events.iter_lines():
-                    if line.startswith("data:") and "loss" in (event := json.loads(line.removeprefix("data:"))):
-                        bar.set_postfix_str(f"loss={float(event['loss']):.6g}", refresh=False)
+                    if line.startswith("data:"):
+                        if "loss" in (event := json.loads(line.removeprefix("data:"))):
+                            bar.set_postfix_str(f"loss={float(event['loss']):.6g}", refresh=False)
                         bar.update(event["step"] - bar.n)
             job: dict[str, Any] = self._connection.json("GET", path)
             if job["status"] not in ("queued", "running"):

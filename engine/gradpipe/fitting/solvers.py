@@ -1,32 +1,32 @@
 """Runs a method on an objective, and says how it ended."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradpipe.errors import Error
+from gradpipe.fitting import newton
+from gradpipe.fitting.constraints import Constraints, descend_within
+from gradpipe.fitting.covariance import covariance
 from gradpipe.fitting.descent import Descent, Finished, OnStep
 from gradpipe.fitting.job import Job, Options, StopReason
 from gradpipe.fitting.methods import METHODS
-from gradpipe.fitting.objectives import Box, Loss, Matrix, Objective, Residuals, Vector, is_finite
+from gradpipe.fitting.objectives import Box, Matrix, Objective, is_finite
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Unknowns
-
-T = TypeVar("T")
 
 FAILURES: dict[StopReason, str] = {
     "not_finite_at_start": "the loss or its derivative is NaN or infinite at the start: start from another point",
     "diverged": "the loss or its derivative became NaN or infinite: add bounds, or lower adam's learning_rate",
+    "infeasible": "no point that meets the constraints was found: loosen them, or start from another point",
 }
 WARNINGS: dict[StopReason, str] = {
     "max_steps": "the fit had not converged after max_steps steps: raise it, or start again from the solution",
     "stalled": "the fit did not converge: no step lowers the loss, though its gradient says that one should. "
     "Look for a kink or a NaN near the solution, and run check to test the derivatives",
 }
-NO_COVARIANCE = "the covariance is infinite: the residuals are too few, or don't determine every unknown"
+TOO_FEW_RESIDUALS = "the covariance is infinite: the residuals are too few, or don't determine every unknown"
+NOT_CURVED = "the covariance is infinite: the loss doesn't curve upward in every direction at the solution"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Outcome:
     stop_reason: StopReason
     covariance: Matrix | None = None
     warnings: list[str] = field(default_factory=list)
+    violation: float | None = None
 
     def job(self, id: str, unknowns: Unknowns) -> Job:
         state, reason = self.state, self.stop_reason
@@ -48,78 +49,63 @@ class Outcome:
             stop_reason=reason,
             solution=unknowns.unflatten(state.point),
             covariance=self.covariance,
+            standard_errors={} if self.covariance is None else unknowns.unflatten(np.sqrt(np.diag(self.covariance))),
+            violation=self.violation,
             error=Error("arithmetic_error", FAILURES[reason]) if reason in FAILURES else None,
             warnings=self.warnings,
         )
 
 
 @np.errstate(all="ignore")  # a trial point may overflow; the methods look for that themselves
-def solve(objective: Objective, start: State, box: Box, options: Options, on_step: OnStep = lambda _: None) -> Outcome:
+def solve(
+    objective: Objective,
+    start: State,
+    box: Box,
+    options: Options,
+    on_step: OnStep = lambda _: None,
+    constraints: Constraints | None = None,
+) -> Outcome:
     """Lowers the objective from `start`, which is first moved into the box.
 
     `on_step` gets the state after each step, and cancels the fit by returning True. `max_steps` counts the steps
     that `start` has behind it. Whatever the objective or `on_step` raises passes through.
     """
-    objective = _remembering(objective)
+    objective = objective.remembering()
     point = box.clip(start.point)
     loss, gradient = objective.value_and_gradient(point)
-    if not (is_finite(loss, gradient) and np.isfinite(point).all()):
+    is_usable = constraints is None or is_finite(*constraints.outputs.value_and_gradient(point))
+    if not (is_usable and is_finite(loss, gradient) and np.isfinite(point).all()):
         return Outcome(replace(start, point=point, loss=loss), "not_finite_at_start")
     history = start.history if start.history.size else np.array([loss])
     descent = Descent(objective, replace(start, point=point, loss=loss, history=history), box, options, on_step)
-    reason = _descend(descent, gradient)
+    end = descend_within(constraints, descent, _descend) if constraints else _descend(descent)
 
-    warnings = [WARNINGS[reason]] if reason in WARNINGS else []
-    if options.method != "least_squares" or reason in FAILURES or reason == "cancelled":
-        return Outcome(descent.state, reason, warnings=warnings)
-    assert isinstance(objective, Residuals)
-    covariance = _covariance(objective, descent.state, box.lower < box.upper)
-    return Outcome(descent.state, reason, covariance, warnings + [NO_COVARIANCE] * bool(np.isinf(covariance).any()))
+    state, reason = descent.state, end.reason
+    warnings = [end.warning or WARNINGS[reason]] if reason in WARNINGS else []
+    if options.minibatch:  # it has no other end, and its last loss was that of a few rows
+        state, warnings = replace(state, loss=objective.value(state.point)), []
+    outcome = Outcome(state, reason, None, warnings, constraints.violation(state.point) if constraints else None)
+    if not options.gives_covariance or reason in FAILURES or reason == "cancelled":
+        return outcome
+    matrix = covariance(objective, state, box, constraints)
+    if np.isinf(matrix).any():
+        warnings.append(TOO_FEW_RESIDUALS if options.method == "least_squares" else NOT_CURVED)
+    return replace(outcome, covariance=matrix)
 
 
-def _descend(descent: Descent, gradient: Vector) -> StopReason:
-    if not gradient[descent.box.lower < descent.box.upper].any():
-        return "converged"
+def _descend(descent: Descent) -> Finished:
+    """The method and Newton's take turns, until one of them ends the fit or a round gains nothing."""
     if descent.state.step >= descent.options.max_steps:
-        return "max_steps"
+        return Finished("max_steps")
     try:
-        METHODS[descent.options.method](descent)
+        while True:
+            before = descent.state.loss
+            _, gradient = descent.objective.value_and_gradient(descent.state.point)
+            if descent.options.minibatch or gradient[descent.box.lower < descent.box.upper].any():
+                METHODS[descent.options.method](descent)
+            warning = newton.finish(descent)
+            if descent.rounds and before - descent.state.loss <= 100 * descent.negligible():
+                return Finished("stalled", warning)
+            descent.next_round()
     except Finished as end:
-        return end.reason
-    return "converged" if descent.at_minimum() else "stalled"
-
-
-def _covariance(residuals: Residuals, state: State, free: NDArray[np.bool]) -> Matrix:
-    """inverse(J'J) times the residual variance; 0 for an unknown that equal bounds hold still."""
-    jacobian = residuals.jacobian(state.point)[:, free]
-    count, unknowns = jacobian.shape
-    lengths = np.linalg.norm(jacobian, axis=0)
-    block = np.full((unknowns, unknowns), np.inf)
-    if count > unknowns > 0 and lengths.all():
-        # With unit columns, the rank doesn't depend on the unknowns' units.
-        _, singular, directions = np.linalg.svd(jacobian / lengths, full_matrices=False)
-        if singular[-1] > 4 * residuals.epsilon * singular[0]:
-            root = directions / singular[:, None] / lengths
-            block = root.T @ root * (2 * state.loss / (count - unknowns))
-    covariance = np.zeros((free.size, free.size))
-    covariance[np.ix_(free, free)] = block
-    return covariance
-
-
-def _remembering(objective: Objective) -> Objective:
-    """The methods and the stopping rules ask about the same point in turn; one evaluation answers them all."""
-    if isinstance(objective, Loss):
-        return replace(objective, value_and_gradient=_remember_last(objective.value_and_gradient))
-    return replace(objective, values=_remember_last(objective.values), jacobian=_remember_last(objective.jacobian))
-
-
-def _remember_last(function: Callable[[Vector], T]) -> Callable[[Vector], T]:
-    last: tuple[Vector, T] | None = None
-
-    def remembered(point: Vector) -> T:
-        nonlocal last
-        if last is None or not np.array_equal(last[0], point):
-            last = point.copy(), function(point)
-        return last[1]
-
-    return remembered
+        return end

@@ -20,6 +20,7 @@ class State:
     """`State(point)` is a start. Solvers never change a state's arrays, so a callback may keep them.
 
     Adam resumes exactly. The other methods resume from the point, and learn its curvature again.
+    `moments` has two rows: Adam's mean gradient and mean square, or the constraints' multipliers and weights.
     """
 
     point: Vector
@@ -27,7 +28,7 @@ class State:
     loss: float = np.nan
     history: Vector = field(default_factory=_empty)
     history_stride: int = 1
-    moments: Vector = field(default_factory=_empty)  # Adam's mean gradient and mean square, as two rows
+    moments: Vector = field(default_factory=_empty)
 
     def advanced(self, point: Vector, loss: float, moments: Vector | None = None) -> "State":
         step, history, stride = self.step + 1, self.history, self.history_stride

@@ -26,6 +26,7 @@ from gradpipe.language.values import (
     shared_type,
     typed_parts,
 )
+from gradpipe.library.densities import DENSITIES
 
 LARGEST_MULTIPLIED_POWER = 16
 ORDERINGS = ("<", "<=", ">", ">=", "min", "max", "argmin", "argmax", "clamp", "sort", "argsort", "searchsorted")
@@ -97,6 +98,12 @@ class Operation:
 
 def primitive(op: str, result_type: Callable[..., str]) -> Rule:
     return lambda use, *values: promoted(result_type(*values), partial(build.apply, op), *values)
+
+
+def formula(compute: Callable[..., Expr]) -> Operation:
+    """A function of floats that is written in the IR's operators."""
+    arity = compute.__code__.co_argcount
+    return Operation(lambda use, *values: promoted(float_type(*values), compute, *values), arity, makes_floats=True)
 
 
 def folded(rule: Rule) -> Rule:
@@ -276,6 +283,7 @@ OPERATIONS = {
     **{name: Operation(on_floats(name), 1) for name in ("floor", "ceil", "round", "stop_gradient")},
     **{name: Operation(primitive(name, float_type), 1, makes_floats=True) for name in ELEMENTARY},
     **{name: Operation(primitive(name, float_type), 2, makes_floats=True) for name in ("atan2", "hypot", "xlogy")},
+    **{density.__name__: formula(density) for density in DENSITIES},
     **{name: Operation(random, 2, makes_floats=True) for name in ("uniform", "normal")},
     **{
         dtype: Operation(partial(cast, dtype), 1, makes_floats=dtype in INEXACT, takes_complex=True)

@@ -13,10 +13,13 @@ from gradpipe.errors import Error, pointer_to
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.language.models import Pipeline, read_pipeline
 from gradpipe.names import by_declared_name, chosen
+from gradpipe.passes.loops.specialise import size_class, sizes_of
 from gradpipe.results import Arrays, Explanation, Result
 from gradpipe.runtime import matrices, nonfinite, per_output
 from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.explain import explain
+from gradpipe.runtime.native import NativeRunner
+from gradpipe.runtime.pinned import PinnedRun
 from gradpipe.runtime.targets import resolve_target
 from gradpipe.runtime.variants import Variant
 from gradpipe.settings import EngineSettings
@@ -130,24 +133,34 @@ class CompiledPipeline:
         directions = self._tangents(tangents)
         return self._run(Variant(tangents=tuple(directions)), self.bind(inputs), *directions.values())
 
-    def hvp(self, inputs: Values, tangents: Values, cotangents: Values | None = None, wrt: Names = None) -> Result:
+    def hvp(
+        self,
+        inputs: Values,
+        tangents: Values,
+        cotangents: Values | None = None,
+        wrt: Names = None,
+        *,
+        batch: Names = None,
+    ) -> Result:
         """The gradient, and its derivative along the tangents."""
-        arrays, seeds = self.bind(inputs), self._cotangents(cotangents, False)
-        return self._reverse(arrays, seeds, self._wrt(wrt), tangents=self._tangents(tangents))
+        batched = self._batch(batch)
+        arrays, seeds = self.bind(inputs, batched), self._cotangents(cotangents, bool(batched))
+        return self._reverse(arrays, seeds, self._wrt(wrt), batched, self._tangents(tangents, batched))
 
-    def jacobian(self, inputs: Values, wrt: Names = None) -> Result:
+    def jacobian(self, inputs: Values, wrt: Names = None, *, batch: Names = None) -> Result:
         """By columns in forward mode, or by rows in reverse, whichever are fewer."""
-        arrays, names = self.bind(inputs), self._wrt(wrt)
-        value = self._run(Variant(), arrays)
+        batched = self._batch(batch)
+        arrays, names = self.bind(inputs, batched), self._wrt(wrt)
+        value = self._run(Variant(batch=batched), arrays)
         columns = {name: as_real(arrays[name]) for name in names}
         rows = {name: as_real(value.outputs[name]) for name in self._float_outputs}
         if not (rows and columns):
             return value
         matrices.refuse_if_too_large("Jacobian", rows, columns, self.settings.max_memory_bytes)
         if matrices.total_size(columns) <= matrices.total_size(rows):
-            swept = self._sweep_columns(arrays, columns)
+            swept = self._sweep_columns(arrays, columns, batched)
             return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents, self._complex))
-        swept = self._run(Variant(names, tuple(rows), directions=True), arrays, *matrices.basis(rows))
+        swept = self._run(Variant(names, tuple(rows), batch=batched, directions=True), arrays, *matrices.basis(rows))
         return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients, self._complex))
 
     def hessian(self, inputs: Values, wrt: Names = None) -> Result:
@@ -186,11 +199,47 @@ class CompiledPipeline:
         learning_rate: float | None = None,
         progress: bool = True,
         batch: Names = None,
+        constraints: Sequence[Values] | None = None,
+        minibatch: Values | None = None,
+        covariance: bool = False,
     ) -> "Job":
         """Lower the first output, starting from the inputs."""
         from gradpipe.fitting import minimize
 
-        return minimize(self, inputs, wrt, method, bounds, max_steps, tolerance, learning_rate, progress, batch)
+        return minimize(
+            self,
+            inputs,
+            wrt,
+            method,
+            bounds,
+            max_steps,
+            tolerance,
+            learning_rate,
+            progress,
+            batch,
+            constraints,
+            minibatch,
+            covariance,
+        )
+
+    def sample(
+        self,
+        inputs: Values,
+        wrt: Names = None,
+        bounds: Mapping[str, Any] | None = None,
+        chains: int | None = None,
+        warmup: int | None = None,
+        draws: int | None = None,
+        seed: int | None = None,
+        target_accept: float | None = None,
+        progress: bool = True,
+    ) -> "Job":
+        """Draw from the density whose logarithm is the first output, starting near the inputs."""
+        from gradpipe.fitting import SampleOptions
+        from gradpipe.sampling import Posterior, sample
+
+        options = SampleOptions.of(chains=chains, warmup=warmup, draws=draws, seed=seed, target_accept=target_accept)
+        return sample(Posterior(self, inputs, wrt, bounds), options, progress)
 
     def explain(self) -> Explanation:
         """The default gradient's adjoint program and kernels, and the graph of stages."""
@@ -217,17 +266,34 @@ class CompiledPipeline:
                 self._compiler.load(variant)
         self.cached = not self._compiler.built if routes else self._compiler.was_seen()
 
+    def _on_cpu(self) -> "CompiledPipeline":
+        return self if self.target == "cpu" else compile(self.pipeline, "cpu", settings=self.settings)
+
+    def _pinned_gradient(self, inputs: Arrays, wrt: Names) -> PinnedRun:
+        """Careful and cautious, since native code can't run it again; and the same code whatever ran before."""
+        arguments = list(map(as_real, inputs.values()))
+        places = sizes_of(self._compiler.model.program)
+        sizes = tuple(
+            size_class(int(arguments[k]) if axis is None else arguments[k].shape[axis]) for k, axis, _ in places
+        )
+        variant = Variant(self._wrt(wrt), careful=True)
+        runner = self._compiler.load(
+            replace(variant, sizes=sizes, is_cautious=True) if self.settings.specialise else variant
+        )
+        assert isinstance(runner, NativeRunner)
+        return PinnedRun(runner, arguments)
+
     def _batch(self, batch: Names) -> tuple[str, ...]:
         return chosen(batch, self._inputs, "batch", "an input") if batch else ()
 
     def _wrt(self, wrt: Names) -> tuple[str, ...]:
         return chosen(wrt, self._float_inputs, "wrt", "a float input") if wrt else tuple(self.wrt)
 
-    def _tangents(self, tangents: Values | None) -> Arrays:
+    def _tangents(self, tangents: Values | None, batch: tuple[str, ...] = ()) -> Arrays:
         arrays = {}
         for name, value in by_declared_name(tangents or {}, self._float_inputs, "tangents", "a float input").items():
             spec = self._float_inputs[name]
-            arrays[name] = self._convert(value, spec.dtype, len(spec.shape), "tangents", name)
+            arrays[name] = self._convert(value, spec.dtype, len(spec.shape) + (name in batch), "tangents", name)
         return arrays
 
     def _cotangents(self, cotangents: Values | None, is_batched: bool) -> Arrays | None:
@@ -251,12 +317,12 @@ class CompiledPipeline:
         inputs = {parameter.tensor for parameter in program.parameters}
         return all(extent.tensors <= inputs for output in program.outputs for extent in output.shape)
 
-    def _sweep_columns(self, arrays: Arrays, columns: Arrays) -> Result:
+    def _sweep_columns(self, arrays: Arrays, columns: Arrays, batch: tuple[str, ...]) -> Result:
         basis = matrices.basis(columns)
         if self._sweeps_at_once:
-            return self._run(Variant(tangents=tuple(columns), directions=True), arrays, *basis)
+            return self._run(Variant(tangents=tuple(columns), batch=batch, directions=True), arrays, *basis)
         along = [[part[k, ...] for part in basis] for k in range(len(basis[0]))] or [list(columns.values())]
-        runs = [self._run(Variant(tangents=tuple(columns)), arrays, *direction) for direction in along]
+        runs = [self._run(Variant(tangents=tuple(columns), batch=batch), arrays, *direction) for direction in along]
         stacked = {name: np.stack([run.tangents[name] for run in runs]) for name in self._float_outputs}
         return joined(*runs, tangents=stacked)
 

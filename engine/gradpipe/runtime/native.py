@@ -100,9 +100,14 @@ class NativeRunner:
             return None
         return frame
 
-    def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
-        workspace.begin()
-        table, pool = ctypes.addressof(workspace.table), threads.pool()
+    def frame(
+        self,
+        workspace: buffers.Workspace,
+        arguments: Sequence[NDArray[Any]],
+        pool: threads.Pool,
+        guessing: bool = False,
+    ) -> Any:
+        table = ctypes.addressof(workspace.table)
         launch = (
             ALONE if pool.parallel_for and load.is_crowded() else pool.parallel_for
         )  # the parts and bits are the same
@@ -111,6 +116,12 @@ class NativeRunner:
         for array in arguments:
             words += (array.ctypes.data, *array.shape)
         frame[self.layout.parameter_words[0] : self.layout.parameter_words[-1]] = words
+        return frame
+
+    def run(self, workspace: buffers.Workspace, arguments: Sequence[NDArray[Any]], guessing: bool = False) -> Any:
+        workspace.begin()
+        pool = threads.pool()
+        frame = self.frame(workspace, arguments, pool, guessing)
         with pool.turn:
             self.executable.run(ctypes.addressof(frame))
         if frame[Word.FAULT] == NEEDS_THREADS:

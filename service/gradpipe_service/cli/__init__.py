@@ -12,6 +12,7 @@ from gradpipe_service.cli.key import key
 from gradpipe_service.cli.minimize import minimize
 from gradpipe_service.cli.publish import publish
 from gradpipe_service.cli.run import run
+from gradpipe_service.cli.sample import sample
 from gradpipe_service.cli.serve import serve
 from gradpipe_service.cli.store import store
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in serve, run, explain, check, minimize, publish, key, store:
+for command in serve, run, explain, check, minimize, sample, publish, key, store:
     app.command()(command)
 
 

@@ -8,6 +8,7 @@ from gradpipe_service.cli import common
 def check(
     pipeline: common.PipelineFile,
     inputs: common.Inputs = None,
+    data: common.Data = None,
     wrt: common.Wrt = None,
     params: common.Params = None,
     target: common.TargetOption = "auto",
@@ -17,8 +18,9 @@ def check(
     """Compare the gradient with finite differences. Prints JSON, and exits with 1 if they disagree."""
     from gradpipe_service.tasks.checks import as_reply
 
-    arrays = common.read_tensors(inputs, "--input", url)
-    result = common.compile_file(pipeline, params, target, url, api_key).check(arrays, wrt or None)
+    compiled = common.compile_file(pipeline, params, target, url, api_key)
+    arrays, _ = common.read_inputs(compiled, inputs, data, url)
+    result = compiled.check(arrays, wrt or None)
     common.print_json(as_reply(result))
     if not result.passed:
         raise Exit(1)

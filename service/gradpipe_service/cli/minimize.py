@@ -3,22 +3,42 @@
 import sys
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from typer import Option
 
-from gradpipe_service.cli import common
+from gradpipe_service.cli import common, jobs
 
-Limits = Annotated[list[str] | None, Option(metavar="NAME=FILE_OR_NUMBER", help="A bound on an input.")]
+Side = Annotated[list[str] | None, Option(metavar="OUTPUT=FILE_OR_NUMBER", help="A constraint on an output.")]
+FEW_UNKNOWNS = 100
 
 
 def minimize(
     pipeline: common.PipelineFile,
     inputs: common.Inputs = None,
+    data: common.Data = None,
     wrt: common.Wrt = None,
-    method: Annotated[Literal["lbfgs", "adam", "least_squares"], Option()] = "lbfgs",
-    lower: Limits = None,
-    upper: Limits = None,
+    method: Annotated[
+        Literal["lbfgs", "adam", "least_squares"] | None,
+        Option(show_default="lbfgs for a scalar, least_squares for residuals, adam with --minibatch"),
+    ] = None,
+    lower: jobs.Limits = None,
+    upper: jobs.Limits = None,
+    at_least: Side = None,
+    at_most: Side = None,
     batch: Annotated[
         list[str] | None, Option(metavar="NAME", help="An input with an extra leading axis, to sum the loss over.")
+    ] = None,
+    minibatch: Annotated[int | None, Option(metavar="ROWS", help="Rows of the data that each step takes.")] = None,
+    minibatch_input: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An input to take them from.", show_default="those of --data")
+    ] = None,
+    seed: Annotated[int, Option(help="For the order of the minibatches.")] = 0,
+    covariance: Annotated[
+        bool | None,
+        Option(
+            help="Take a scalar loss as a negative log likelihood, for standard errors.",
+            show_default=f"with --data and lbfgs, for up to {FEW_UNKNOWNS} unknowns",
+        ),
     ] = None,
     max_steps: Annotated[int | None, Option(show_default="10000")] = None,
     tolerance: Annotated[float | None, Option(help="The relative change of the loss that counts as none.")] = None,
@@ -30,22 +50,31 @@ def minimize(
     api_key: common.ApiKey = None,
 ) -> None:
     """Lower the first output, starting from the inputs. Prints the job as JSON, and exits with 1 if it failed."""
-    bounds: dict[str, dict[str, Any]] = {}
-    for side, assignments in ("lower", lower), ("upper", upper):
-        for name, limit in common.read_tensors(assignments, f"--{side}", url).items():
-            bounds.setdefault(name, {})[side] = limit
-    arrays = common.read_tensors(inputs, "--input", url)
-    job = common.compile_file(pipeline, params, target, url, api_key).minimize(
-        arrays, wrt or None, method, bounds, max_steps, tolerance, learning_rate, sys.stderr.isatty(), batch=batch
+    compiled = common.compile_file(pipeline, params, target, url, api_key)
+    arrays, columns = common.read_inputs(compiled, inputs, data, url, batch or ())
+    wrt = jobs.unknowns(compiled, wrt, [*columns, *(batch or ()), *(minibatch_input or ())])
+    method = method or ("adam" if minibatch else "least_squares" if compiled.outputs[0].shape else "lbfgs")
+    if covariance is None:
+        count = sum(np.size(arrays.get(name, 0)) for name in wrt or ())
+        covariance = bool(data) and method == "lbfgs" and count <= FEW_UNKNOWNS
+    sides = jobs.read_limits(at_least, at_most, url, ("--at-least", "--at-most"))
+    request: dict[str, Any] = {
+        "batch": batch,
+        "constraints": [{"output": name, **limits} for name, limits in sides.items()],
+        "minibatch": None
+        if minibatch is None
+        else {"inputs": minibatch_input or columns, "size": minibatch, "seed": seed},
+        "covariance": covariance,
+    }
+    bounds = jobs.read_limits(lower, upper, url)
+    job = compiled.minimize(
+        arrays, wrt, method, bounds, max_steps, tolerance, learning_rate, sys.stderr.isatty(), **request
     )
-    if out is None:
-        error = job.error and {name: value for name, value in vars(job.error).items() if value is not None}
-        common.print_json({name: value for name, value in (vars(job) | {"error": error}).items() if value is not None})
-    else:
-        covariance = {} if job.covariance is None else {"covariance": {"matrix": job.covariance}}
-        common.write_arrays({"solution": job.solution, **covariance}, out)
-        print(f"gradpipe: {job.stop_reason or job.status} at step {job.step}, with loss {job.loss}", file=sys.stderr)
-        for warning in job.warnings:
-            print(f"gradpipe: warning: {warning}", file=sys.stderr)
-    if job.error:
-        raise job.error
+
+    table = {name: {"estimate": values} for name, values in job.solution.items()}
+    for name, errors in job.standard_errors.items():
+        table[name]["standard error"] = errors
+    headline = f"{job.stop_reason or job.status} at step {job.step}, with loss {job.loss}"
+    if job.standard_errors and method != "least_squares":
+        headline += ". The standard errors hold if that is a negative log likelihood"
+    jobs.show(job, out, headline, table)

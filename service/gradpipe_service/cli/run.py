@@ -1,6 +1,5 @@
 """`gradpipe run`"""
 
-import sys
 from typing import Annotated
 
 from typer import Option
@@ -11,6 +10,7 @@ from gradpipe_service.cli import common
 def run(
     pipeline: common.PipelineFile,
     inputs: common.Inputs = None,
+    data: common.Data = None,
     gradient: Annotated[bool, Option("--gradient", help="Give the gradients as well as the outputs.")] = False,
     cotangents: Annotated[
         list[str] | None,
@@ -24,9 +24,9 @@ def run(
     api_key: common.ApiKey = None,
 ) -> None:
     """Run a pipeline once, and print its results as JSON or write them to files."""
-    arrays = common.read_tensors(inputs, "--input", url)
     seeds = common.read_tensors(cotangents, "--cotangent", url)
     compiled = common.compile_file(pipeline, params, target, url, api_key)
+    arrays, _ = common.read_inputs(compiled, inputs, data, url)
     if gradient or seeds or wrt:
         result = compiled.gradient(arrays, cotangents=seeds or None, wrt=wrt or None)
         fields = {"outputs": result.outputs, "gradients": result.gradients}
@@ -38,4 +38,4 @@ def run(
     else:
         common.write_arrays(fields, out)
         for warning in result.warnings:
-            print(f"gradpipe: warning: {warning}", file=sys.stderr)
+            common.warn(warning)

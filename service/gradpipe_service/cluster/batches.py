@@ -56,7 +56,12 @@ class ShardedPipeline:
         return self._compiled.bind({**inputs, **stand_ins}, batch) | stored
 
     def forward(self, inputs: Mapping[str, Source], batch: list[str]) -> Result:
-        return self._run(Shard(self._stored, "forward", batch, inputs))
+        runner = ShardedPipeline(self._context, self._compiled) if self._for_a_fit else self  # its plan is a gradient's
+        return runner._run(Shard(self._stored, "forward", batch, inputs))
+
+    def hvp(self, *_: Any, **options: Any) -> Result:
+        """A fit then takes differences of gradients."""
+        raise Error("invalid_request", "A batch in shards has no Hessian products.")
 
     def gradient(
         self,

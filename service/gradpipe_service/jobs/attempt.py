@@ -17,7 +17,7 @@ from gradpipe_service.settings import Settings
 from gradpipe_service.store.blobs import DamagedError
 from gradpipe_service.store.jobs import Move
 from gradpipe_service.store.space import Space
-from gradpipe_service.tasks.jobs import fit
+from gradpipe_service.tasks.jobs import run_job
 from gradpipe_service.workers.pool import Pool
 
 RENEWALS_PER_LEASE = 10
@@ -77,7 +77,7 @@ class Attempt:
         seconds_left = self._settings.max_job_seconds - self.record.seconds
         try:
             self.latest, ending = await pool.run(
-                self._space, fit, self.record, limit="max_job_seconds", timeout=seconds_left, on_progress=note
+                self._space, run_job, self.record, limit="max_job_seconds", timeout=seconds_left, on_progress=note
             )
         except Error as error:
             if error.code in WORTH_A_RETRY:

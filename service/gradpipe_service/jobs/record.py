@@ -7,15 +7,16 @@
 A move is a pure function, since the store calls it again if another replica wrote first.
 """
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from gradpipe.errors import Error
-from gradpipe.fitting import Method, Status, StopReason
+from gradpipe.fitting import Job, Method, Status, StopReason
 from gradpipe_service import problems
 from gradpipe_service.schemas.base import Problem
 
+JobMethod = Literal[Method, "nuts"]
 MOST_SETBACKS = 3
 
 
@@ -35,6 +36,13 @@ class Ending(BaseModel, frozen=True):
     stop_reason: StopReason | None = None
     error: Problem | None = None
     warnings: list[str] = []
+    violation: float | None = None
+    divergences: int | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        fields = {name: getattr(job, name) for name in Ending.model_fields}
+        return cls(**fields | {"error": job.error and Ending.failure(job.error).error})
 
     @classmethod
     def failure(cls, error: Error) -> Self:
@@ -56,7 +64,7 @@ class JobRecord(Ending, frozen=True):
     """As NAME@VERSION, if it was started by a model's name."""
     owner: str | None = None
     """The id of the key that started it."""
-    method: Method
+    method: JobMethod
     created_at: float
     status: Status = "queued"
     step: int = 0

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradpipe_service.jobs.record import JobRecord
-from gradpipe_service.jobs.snapshot import read_fields
+from gradpipe_service.jobs.snapshot import RESULTS, read_fields
 from gradpipe_service.payloads import Payload
 from gradpipe_service.schemas.jobs import JobSummary
 from gradpipe_service.schemas.tensors import Encoding
@@ -23,8 +23,13 @@ def describe(settings: Settings, store: JobStore, id: str, encoding: Encoding) -
     arrays = []
     if snapshot is not None:
         fields = read_fields(snapshot)
-        job |= {name: fields["state"][name].tolist() for name in ("history", "history_stride")}
+        job |= {
+            name: fields["state"][name].tolist() for name in ("history", "history_stride") if name in fields["state"]
+        }
         if record.finished:
-            job |= {"solution": fields["solution"], **fields["extras"]}
-            arrays = [*fields["solution"].values(), *fields["extras"].values()]
+            job |= {field: fields[field] for field in RESULTS if fields[field]} | fields["extras"]
+            for key, array in fields["summary"].items():
+                name, _, statistic = key.partition("/")
+                job.setdefault("summary", {}).setdefault(name, {})[statistic] = array
+            arrays = [array for field, named in fields.items() if field != "state" for array in named.values()]
     return json_reply(settings, job, arrays, encoding)

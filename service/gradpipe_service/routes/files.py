@@ -1,6 +1,6 @@
 """Stored tensors, as files."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -9,10 +9,9 @@ from gradpipe.errors import Error
 from gradpipe.files import Format
 from gradpipe_service.caller import Caller
 from gradpipe_service.openapi import BINARY_BODY, BINARY_REPLY
-from gradpipe_service.schemas.files import FileDownload, FileUpload
+from gradpipe_service.schemas.files import FileDownload, FileUpload, StoredTable, TableUpload
 from gradpipe_service.schemas.tensors import StoredTensor
-from gradpipe_service.store.tensors import TensorRecord
-from gradpipe_service.tasks.files import download_file, upload_file
+from gradpipe_service.tasks.files import download_file, upload_file, upload_table
 
 SUFFIXES: dict[Format, str] = {"npy": "npy", "safetensors": "safetensors", "png": "png", "csv": "csv", "text": "txt"}
 
@@ -20,14 +19,23 @@ router = APIRouter(prefix="/v1/tensors", tags=["tensors"])
 
 
 @router.post("/file", response_model=StoredTensor, response_model_exclude_none=True, openapi_extra=BINARY_BODY)
-async def upload_tensor_file(request: Request, options: Annotated[FileUpload, Query()]) -> TensorRecord:
-    """Keeps the tensor in a file until it is deleted: `.npy`, safetensors, PNG, CSV or blank-separated text."""
-    caller = Caller(request)
-    if request.headers.get("content-type", "").startswith("multipart/"):
-        raise Error("invalid_request", "The body must be the file itself, not a form: curl --data-binary @FILE.")
+async def upload_tensor_file(request: Request, options: Annotated[FileUpload, Query()]) -> dict[str, Any]:
+    """Keeps the tensor in a file until it is deleted: `.npy`, safetensors, an image, CSV, other text, and more."""
+    caller = _uploader(request)
     async with caller.body("binary") as body:
-        (record,) = await caller.save([await caller.call(upload_file, body, options)])
-    return record
+        tensor, warnings = await caller.call(upload_file, body, options)
+        (record,) = await caller.save([tensor])
+    return vars(record) | {"warnings": warnings or None}
+
+
+@router.post("/table", response_model=StoredTable, response_model_exclude_none=True, openapi_extra=BINARY_BODY)
+async def upload_table_file(request: Request, options: Annotated[TableUpload, Query()]) -> dict[str, Any]:
+    """Keeps each column of a CSV, Parquet or `.xlsx` file, or each tensor of an `.npz`, `.mat` or safetensors file."""
+    caller = _uploader(request)
+    async with caller.body("binary") as body:
+        tensors, labels, warnings = await caller.call(upload_table, body, options)
+        records = await caller.save(tensors.values())
+    return {"tensors": dict(zip(tensors, records, strict=True)), "labels": labels, "warnings": warnings}
 
 
 @router.get("/{ref}/file", response_class=Response, responses=BINARY_REPLY)
@@ -37,3 +45,10 @@ async def get_tensor_file(request: Request, ref: str, options: Annotated[FileDow
     file = await caller.call(download_file, ref, options)
     name = f"{ref[:12]}.{SUFFIXES[options.format]}"  # The ref is in the store, so it is hexadecimal.
     return caller.reply(file, wire.MEDIA_TYPE, {"Content-Disposition": f'attachment; filename="{name}"'})
+
+
+def _uploader(request: Request) -> Caller:
+    caller = Caller(request)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise Error("invalid_request", "The body must be the file itself, not a form: curl --data-binary @FILE.")
+    return caller

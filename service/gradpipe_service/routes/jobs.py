@@ -20,11 +20,11 @@ from gradpipe_service.jobs.replies import describe, summary
 from gradpipe_service.openapi import json_body
 from gradpipe_service.payloads import Payload
 from gradpipe_service.schemas.base import NamedPaging
-from gradpipe_service.schemas.jobs import Job, JobPage, MinimizeRequest
+from gradpipe_service.schemas.jobs import Job, JobPage, MinimizeRequest, SampleRequest
 from gradpipe_service.schemas.tensors import Encoding
 from gradpipe_service.store.jobs import PackedJob
 from gradpipe_service.store.records import Page
-from gradpipe_service.tasks.jobs import prepare
+from gradpipe_service.tasks.jobs import prepare_fit, prepare_sample
 
 EVENTS = "text/event-stream"
 EVENTS_REPLY: dict[int | str, dict[str, Any]] = {200: {"content": {EVENTS: {"schema": {"type": "string"}}}}}
@@ -41,7 +41,13 @@ router = APIRouter(prefix="/v1", tags=["jobs"])
 @router.post("/pipelines/{id}/minimize", status_code=202, response_model=Job, openapi_extra=json_body(MinimizeRequest))
 async def minimize(request: Request, id: str, key: IdempotencyKey = None) -> Response:
     """Starts a job that lowers the first output."""
-    return await _start(Caller(request, needs="run"), id, key, prepare)
+    return await _start(Caller(request, needs="run"), id, key, prepare_fit)
+
+
+@router.post("/pipelines/{id}/sample", status_code=202, response_model=Job, openapi_extra=json_body(SampleRequest))
+async def sample(request: Request, id: str, key: IdempotencyKey = None) -> Response:
+    """Starts a job that draws from the density whose logarithm is the first output."""
+    return await _start(Caller(request, needs="run"), id, key, prepare_sample)
 
 
 @router.get("/jobs", response_model=JobPage, response_model_exclude_none=True)

@@ -1,4 +1,4 @@
-"""The query strings of the routes for tensor files."""
+"""The query strings and replies of the routes for tensor files."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ from pydantic import Field, field_validator
 
 from gradpipe.files import Format, Order
 from gradpipe.language.models import Dtype
-from gradpipe_service.schemas.base import Request
-from gradpipe_service.schemas.runs import LONGEST_TTL_SECONDS
-from gradpipe_service.schemas.tensors import Shape
+from gradpipe_service.schemas.base import Reply, Request
+from gradpipe_service.schemas.runs import LONGEST_TTL_SECONDS, Names
+from gradpipe_service.schemas.tensors import Shape, StoredTensor
 
 
 class FileUpload(Request):
@@ -27,6 +27,21 @@ class FileUpload(Request):
     @classmethod
     def _split_at_commas(cls, entries: Any) -> Any:
         return [extent for entry in entries for extent in entry.strip("[]").split(",") if extent]
+
+
+class TableUpload(Request):
+    columns: Names
+    """Those to keep, matched in any letter case and kept under these names; if omitted, all."""
+    ttl_seconds: float | None = Field(None, gt=0, le=LONGEST_TTL_SECONDS)
+    """How long to keep them, unless a model uses them; if omitted, until they are deleted."""
+
+
+class StoredTable(Reply):
+    tensors: dict[str, StoredTensor]
+    """By name."""
+    labels: dict[str, list[str]]
+    """For each column of text, the label of each code."""
+    warnings: list[str]
 
 
 class FileDownload(Request):

@@ -61,6 +61,8 @@ class StoredTensor(Reply):
     shape: list[int]
     expires_at: float | None = None
     """In seconds since 1970. Only what was kept with `store` or `ttl_seconds` expires."""
+    warnings: list[str] | None = None
+    """In the reply to a file: anything in it that was skipped, missing or open to doubt."""
 
 
 class TensorSummary(StoredTensor):
