@@ -44,7 +44,12 @@ class Compiled(Protocol):
         batch: Sequence[str] | None = ...,
     ) -> Result: ...
     def jacobian(
-        self, inputs: Mapping[str, Any], *, wrt: Sequence[str] | None = ..., batch: Sequence[str] | None = ...
+        self,
+        inputs: Mapping[str, Any],
+        wrt: Sequence[str] | None = ...,
+        sparse: bool = ...,
+        *,
+        batch: Sequence[str] | None = ...,
     ) -> Result: ...
 
 

@@ -25,14 +25,14 @@ class Signature:
 
 @dataclass(slots=True)
 class Result:
-    """A run's reply. The fields that its route doesn't fill are empty."""
+    """A run's reply. The fields that its route doesn't fill are empty. Sparse blocks are SciPy's `csr_array`."""
 
     outputs: Arrays
     gradients: Arrays = field(default_factory=dict)
     tangents: Arrays = field(default_factory=dict)
     products: Arrays = field(default_factory=dict)
-    jacobians: Arrays = field(default_factory=dict)
-    hessians: Arrays = field(default_factory=dict)
+    jacobians: dict[str, Any] = field(default_factory=dict)
+    hessians: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0
 

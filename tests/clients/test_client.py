@@ -46,6 +46,14 @@ def test_a_remote_run_equals_one_in_process(local, remote, point, method, argume
     assert all(array.flags.writeable for array in there.outputs.values())
 
 
+def test_sparse_blocks_arrive_with_their_shapes(local, remote, point):
+    here, there = (pipeline.jacobian(point, sparse=True).jacobians for pipeline in (local, remote))
+    assert here and here.keys() == there.keys()
+    for key, block in here.items():
+        assert (type(there[key]), there[key].dtype, there[key].nnz) == (type(block), block.dtype, block.nnz)
+        np.testing.assert_array_equal(there[key].toarray(), block.toarray(), strict=True)
+
+
 def test_a_remote_pipeline_describes_itself_like_one_in_process(local, remote):
     for attribute in "id", "target", "pipeline", "inputs", "outputs", "wrt", "gradient_signature":
         assert getattr(remote, attribute) == getattr(local, attribute)

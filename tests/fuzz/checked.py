@@ -74,7 +74,8 @@ class CheckedCompiler(Compiler):
         if self.is_specialised and self.is_checked(variant):
             sizes = with_deep_stack(lambda: sizes_of(forward_program(self.model, variant.batch)))
             lengths = (int(arguments[k]) if axis is None else arguments[k].shape[axis] for k, axis, _ in sizes)
-            variant = replace(variant, sizes=tuple(map(size_class, lengths)))
+            directions = arguments[-1].shape[-1:] if variant.directions else ()
+            variant = replace(variant, sizes=(*map(size_class, lengths), *directions))
         if variant not in self.checked:
             self.checked[variant] = with_deep_stack(partial(self.checked_runner, variant))
         return self.checked[variant]

@@ -115,7 +115,10 @@ def hvp_is_symmetric_and_agrees_with_differences(case):
 
 
 def matrices_hold_the_products(case):
-    """For one input: the Hessian is symmetric and gives hvp; without a loss, the Jacobian gives jvp."""
+    """For one input: the Hessian is symmetric and gives hvp; without a loss, the Jacobian gives jvp.
+
+    Either is the same when it is sparse.
+    """
     program = compiled(case)
     name = min(program.wrt, key=lambda name: abs(case.inputs[name].size - 20))
     way = {name: directions(case.inputs, case.seed)[name]}
@@ -126,10 +129,13 @@ def matrices_hold_the_products(case):
         assert_close(case, {name: square}, {name: square.T})
         actual = {name: np.tensordot(hessian, way[name], axes)}
         assert_close(case, actual, program.hvp(case.inputs, way, wrt=[name]).products)
+        dense, sparse = {f"{name}/{name}": hessian}, program.hessian(case.inputs, [name], sparse=True).hessians
     else:
         jacobians = program.jacobian(case.inputs, [name]).jacobians
         actual = {key.split("/")[0]: np.tensordot(m, way[name], axes).astype(m.dtype) for key, m in jacobians.items()}
         assert_close(case, actual, program.jvp(case.inputs, way).tangents)
+        dense, sparse = jacobians, program.jacobian(case.inputs, [name], sparse=True).jacobians
+    assert_close(case, {key: block.toarray().reshape(dense[key].shape) for key, block in sparse.items()}, dense)
 
 
 def batch_equals_its_items(case):

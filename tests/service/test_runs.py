@@ -22,6 +22,8 @@ CASES = [
     ("hvp", X | ALONG, {}, "products/x", [6, 60]),
     ("jacobian", X, {"wrt": ["x"]}, "jacobians/y/x", [6, 12]),
     ("hessian", X, {}, "hessians/x/w", [2, 4]),
+    ("jacobian", X, {"sparse": True}, "jacobians/y/x/values", [6, 12]),
+    ("hessian", X, {"sparse": True}, "hessians/x/x/columns", [0, 1]),
 ]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import TypeAdapter
 from tqdm import tqdm
 
-from gradpipe import wire
+from gradpipe import triplets, wire
 from gradpipe.client.bodies import (
     StoredTensor,
     Tensors,
@@ -80,11 +80,11 @@ class RemotePipeline:
     def hvp(self, inputs: Tensors, tangents: Tensors, cotangents: Tensors | None = None, wrt: Names = None) -> Result:
         return self._run("hvp", {"inputs": inputs, "tangents": tangents, "cotangents": cotangents}, wrt=wrt)
 
-    def jacobian(self, inputs: Tensors, wrt: Names = None) -> Result:
-        return self._run("jacobian", {"inputs": inputs}, wrt=wrt)
+    def jacobian(self, inputs: Tensors, wrt: Names = None, sparse: bool = False) -> Result:
+        return self._run("jacobian", {"inputs": inputs}, wrt=wrt, sparse=["true"] if sparse else None)
 
-    def hessian(self, inputs: Tensors, wrt: Names = None) -> Result:
-        return self._run("hessian", {"inputs": inputs}, wrt=wrt)
+    def hessian(self, inputs: Tensors, wrt: Names = None, sparse: bool = False) -> Result:
+        return self._run("hessian", {"inputs": inputs}, wrt=wrt, sparse=["true"] if sparse else None)
 
     def explain(self) -> Explanation:
         return TypeAdapter(Explanation).validate_python(self._connection.json("GET", f"{self._path}/explain"))
@@ -182,6 +182,8 @@ class RemotePipeline:
         with self._connection.request("POST", f"{self._path}/{route}/binary", params=query, **body) as reply:
             received, metadata = wire.decode(writable_body(reply))
         result = Result({}, warnings=json.loads(metadata["warnings"]), seconds=float(metadata["seconds"]))
+        for key, shape in json.loads(metadata.get("shapes", "{}")).items():
+            received[key] = triplets.put_together(key, received, shape)
         for key, array in received.items():
             field, _, name = key.partition("/")
             getattr(result, field)[name] = array

@@ -1,7 +1,7 @@
 """The table of operations on whole tensors, such as factorisations and transforms."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class Callee:
       cotangents, and it adds their share to each argument that is in `linear`.
     - `expansion(call, typical)` gives the call as plain loops, or None where `compute` is better. `typical` gives
       an extent's likely value. It is applied after differentiation, and may overwrite what it has written.
+
+    Items along the `batch_axes` don't affect one another. Where those are more in one tensor, its last ones count.
     """
 
     name: str
@@ -35,6 +37,7 @@ class Callee:
     tangent: Callable[[Call, Mapping[Tensor, Tensor]], Block] | None = None
     transpose: Callable[[Call, Collection[Tensor]], Block] | None = None
     expansion: Callable[[Call, Callable[[Expr], float]], Block | None] | None = None
+    batch_axes: slice = field(default_factory=lambda: slice(-2))
 
     def __call__(self, *arguments: Tensor, stage: str = "") -> Call:
         """A call into new tensors."""
@@ -51,10 +54,9 @@ class Closure(str):
     record: Callee
 
     @staticmethod
-    def of(name: str, *rules: Any) -> "Closure":
-        """The rules are its tangent, its transpose and its expansion."""
+    def of(name: str, tangent: Any, transpose: Any, expansion: Any) -> "Closure":
         closure = Closure(name)
-        closure.record = Callee(name, NotImplemented, NotImplemented, *rules)
+        closure.record = Callee(name, NotImplemented, NotImplemented, tangent, transpose, expansion, slice(0))
         return closure
 
 

@@ -7,15 +7,14 @@ be sliced, be a function's argument, or stand in a lazy branch, before anyone kn
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Generic, Literal, TypeVar
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered, union
 from gradpipe.ir.rewrite import rebuild
 
-if TYPE_CHECKING:
-    from gradpipe.language.sites import Site
+Where = TypeVar("Where")  # the place at which statements are being written
 
 
 @dataclass(frozen=True)
@@ -142,12 +141,12 @@ class Storage(Definition):
 
 
 @dataclass(frozen=True, eq=False)
-class Procedure(Definition):
+class Procedure(Definition, Generic[Where]):
     """Tensors that `emit` writes, given its operands as whole tensors. `like` has their names, types and shapes."""
 
     operands: tuple[Storage, ...]
     like: tuple[Tensor, ...]
-    emit: Callable[["Site", Sequence[Tensor], Sequence[Tensor]], None]
+    emit: Callable[[Where, Sequence[Tensor], Sequence[Tensor]], None]
 
     def scopes(self) -> Iterable[tuple[Domain, Sequence[Expr]]]:
         return [scope for operand in self.operands for scope in operand.scopes()]

@@ -61,7 +61,8 @@ def complex_transform(axes: int, is_inverse: bool) -> Callee:
         return (*guarded(suits, *generated), *guarded(~suits, replace(call, callee=on_host.name)))
 
     on_host = register(Callee(f"{name[:-1]}{axes}_on_host", like_argument(0), compute))
-    return register(Callee(f"{name[:-1]}{axes}", like_argument(0), compute, same_call, transpose, expansion))
+    rules = same_call, transpose, expansion
+    return register(Callee(f"{name[:-1]}{axes}", like_argument(0), compute, *rules, batch_axes=slice(1, -axes)))
 
 
 FFT = {
@@ -110,5 +111,5 @@ def even_signal(spectrum: Tensor) -> list[Type]:
     return [(spectrum.dtype, (*spectrum.shape[1:-1], 2 * spectrum.shape[-1] - 2))]
 
 
-RFFT = register(Callee("rfft", half_spectrum, compute_rfft, same_call, rfft_transpose))
-IRFFT = register(Callee("irfft", even_signal, compute_irfft, same_call, irfft_transpose))
+RFFT = register(Callee("rfft", half_spectrum, compute_rfft, same_call, rfft_transpose, batch_axes=slice(-1)))
+IRFFT = register(Callee("irfft", even_signal, compute_irfft, same_call, irfft_transpose, batch_axes=slice(-1)))

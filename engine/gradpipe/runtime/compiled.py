@@ -15,9 +15,11 @@ from gradpipe.language.models import Pipeline, read_pipeline
 from gradpipe.names import by_declared_name, chosen
 from gradpipe.passes.loops.specialise import size_class, sizes_of
 from gradpipe.results import Arrays, Explanation, Result
-from gradpipe.runtime import matrices, nonfinite, per_output
+from gradpipe.runtime import nonfinite, per_output
 from gradpipe.runtime.compiler import Compiler, with_deep_stack
 from gradpipe.runtime.explain import explain
+from gradpipe.runtime.matrices import dense
+from gradpipe.runtime.matrices.sweeps import Matrix, Side, Sweep
 from gradpipe.runtime.native import NativeRunner
 from gradpipe.runtime.pinned import PinnedRun
 from gradpipe.runtime.targets import resolve_target
@@ -27,6 +29,7 @@ from gradpipe.settings import EngineSettings
 if TYPE_CHECKING:
     from gradpipe.checking import CheckResult
     from gradpipe.fitting import Job
+    from gradpipe.runtime.matrices.sparse import Planner
 
 Values = Mapping[str, Any]
 Names = Sequence[str] | None
@@ -75,6 +78,7 @@ class CompiledPipeline:
         self._complex = {spec.name for spec in (*self.inputs, *self.outputs) if spec.dtype in PART_TYPES}
         self._has_loss = self.outputs[0].dtype in FLOATS and not self.outputs[0].shape
         self._careful: dict[Variant, Variant] = {}
+        self._planner: Planner | None = None
 
     @property
     def variants(self) -> int:
@@ -147,40 +151,25 @@ class CompiledPipeline:
         arrays, seeds = self.bind(inputs, batched), self._cotangents(cotangents, bool(batched))
         return self._reverse(arrays, seeds, self._wrt(wrt), batched, self._tangents(tangents, batched))
 
-    def jacobian(self, inputs: Values, wrt: Names = None, *, batch: Names = None) -> Result:
-        """By columns in forward mode, or by rows in reverse, whichever are fewer."""
+    def jacobian(self, inputs: Values, wrt: Names = None, sparse: bool = False, *, batch: Names = None) -> Result:
+        """If `sparse`, each block is a SciPy array, with a row and a column for each element of its two ends."""
         batched = self._batch(batch)
         arrays, names = self.bind(inputs, batched), self._wrt(wrt)
-        value = self._run(Variant(batch=batched), arrays)
-        columns = {name: as_real(arrays[name]) for name in names}
-        rows = {name: as_real(value.outputs[name]) for name in self._float_outputs}
-        if not (rows and columns):
-            return value
-        matrices.refuse_if_too_large("Jacobian", rows, columns, self.settings.max_memory_bytes)
-        if matrices.total_size(columns) <= matrices.total_size(rows):
-            swept = self._sweep_columns(arrays, columns, batched)
-            return joined(value, swept, jacobians=matrices.from_columns(columns, swept.tangents, self._complex))
-        swept = self._run(Variant(names, tuple(rows), batch=batched, directions=True), arrays, *matrices.basis(rows))
-        return joined(value, swept, jacobians=matrices.from_rows(rows, swept.gradients, self._complex))
+        runs = [self._run(Variant(batch=batched), arrays)]
+        rows = {name: runs[0].outputs[name] for name in self._float_outputs}
+        variants = Variant(tangents=names, batch=batched), Variant(names, tuple(rows), batch=batched)
+        blocks = self._blocks("Jacobian", variants, arrays, rows, runs, sparse)
+        return joined(*runs, jacobians=blocks)
 
-    def hessian(self, inputs: Values, wrt: Names = None) -> Result:
+    def hessian(self, inputs: Values, wrt: Names = None, sparse: bool = False) -> Result:
         """Of the first output, a float scalar."""
         if not self._has_loss:
             detail = f"A Hessian needs a float scalar as the first output, and {self.outputs[0].name} is not one."
             raise Error("invalid_request", detail)
         arrays, names = self.bind(inputs), self._wrt(wrt)
-        columns = {name: as_real(arrays[name]) for name in names}
-        matrices.refuse_if_too_large("Hessian", columns, columns, self.settings.max_memory_bytes)
-        value = self._run(Variant(names), arrays)
-        if not names:
-            return value
-        swept = self._run(Variant(names, None, names, directions=True), arrays, *matrices.basis(columns))
-        return joined(
-            value,
-            swept,
-            gradients=value.gradients,
-            hessians=matrices.from_columns(columns, swept.products, self._complex),
-        )
+        runs, product = [self._run(Variant(names), arrays)], Variant(names, None, names)
+        blocks = self._blocks("Hessian", (product, product), arrays, runs[0].gradients, runs, sparse)
+        return joined(*runs, gradients=runs[0].gradients, hessians=blocks)
 
     def check(self, inputs: Values, wrt: Names = None) -> "CheckResult":
         """Compare the gradient with finite differences in `float64`."""
@@ -253,7 +242,7 @@ class CompiledPipeline:
             "gradient": [Variant(wrt, seeds)],
             "jvp": [Variant(tangents=wrt)],
             "hvp": [Variant(wrt, seeds, wrt)],
-            "jacobian": [Variant(tangents=wrt, directions=self._sweeps_at_once), Variant(wrt, rows, directions=True)],
+            "jacobian": [Variant(tangents=wrt, directions=True), Variant(wrt, rows, directions=True)],
             "hessian": [Variant(wrt, None, wrt, directions=True)] if self._has_loss else [],
         }
         forward = [Variant()]
@@ -310,21 +299,42 @@ class CompiledPipeline:
             seeds[name] = self._convert(value, dtype, len(spec.shape) + is_batched, "cotangents", name)
         return seeds
 
-    @property
-    def _sweeps_at_once(self) -> bool:
-        """Columns make one batch, unless an output's shape is only known once a loop has run."""
-        program = self._compiler.model.program
-        inputs = {parameter.tensor for parameter in program.parameters}
-        return all(extent.tensors <= inputs for output in program.outputs for extent in output.shape)
+    def _blocks(
+        self,
+        what: str,
+        variants: tuple[Variant, Variant],
+        inputs: Arrays,
+        rows: Arrays,
+        runs: list[Result],
+        is_sparse: bool,
+    ) -> dict[str, Any]:
+        """The variants give the products with the matrix and with its transpose. Their times join the `runs`."""
 
-    def _sweep_columns(self, arrays: Arrays, columns: Arrays, batch: tuple[str, ...]) -> Result:
-        basis = matrices.basis(columns)
-        if self._sweeps_at_once:
-            return self._run(Variant(tangents=tuple(columns), batch=batch, directions=True), arrays, *basis)
-        along = [[part[k, ...] for part in basis] for k in range(len(basis[0]))] or [list(columns.values())]
-        runs = [self._run(Variant(tangents=tuple(columns), batch=batch), arrays, *direction) for direction in along]
-        stacked = {name: np.stack([run.tangents[name] for run in runs]) for name in self._float_outputs}
-        return joined(*runs, tangents=stacked)
+        def sweep(variant: Variant, sources: Side, targets: Side) -> Sweep:
+            def run(seeds: Sequence[Any]) -> Arrays:
+                result = self._run(replace(variant, directions=True), inputs, *seeds)
+                runs.append(Result({}, warnings=result.warnings, seconds=result.seconds))
+                return result.products or result.tangents or result.gradients
+
+            def run_bits(seeds: Sequence[Any]) -> list[Any]:
+                on_host = [as_real(np.asarray(array)) for array in inputs.values()]
+                return self._compiler.load(replace(variant, bits=True))([*on_host, *seeds])[0]
+
+            return Sweep(sources, targets, run, run_bits)
+
+        forward, reverse = variants
+        if not (rows and forward.tangents):
+            return {}
+        groups = {name: inputs[name] for name in forward.tangents}, rows
+        ends = [Side({name: as_real(array) for name, array in group.items()}) for group in groups]
+        matrix = Matrix(what, sweep(forward, *ends), sweep(reverse, *ends[::-1]), self._complex)
+        if not is_sparse:
+            return dense.blocks(matrix, self.settings.max_memory_bytes)
+        from gradpipe.runtime.matrices.sparse import Planner  # SciPy's sparse arrays are slow to import
+
+        self._planner = self._planner or Planner(self.settings.max_memory_bytes)
+        deciding = self._compiler.inputs_read(replace(forward, bits=True))
+        return self._planner.plan(matrix, inputs, deciding, forward).blocks(matrix)
 
     def _reverse(
         self,
@@ -373,7 +383,8 @@ class CompiledPipeline:
             result.products = dict(zip(variant.wrt, rest, strict=True))
         elif variant.tangents is not None:
             result.tangents = dict(zip(self._float_outputs, rest, strict=True))
-        for group in (result.outputs, result.gradients, result.tangents, result.products) if self._complex else ():
+        groups = result.outputs, result.gradients, result.tangents, result.products
+        for group in groups if self._complex and not variant.directions else ():
             group.update({name: as_complex(group[name]) for name in self._complex & group.keys()})
         return result
 

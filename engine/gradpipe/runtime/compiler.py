@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 
 from gradpipe.errors import Error
 from gradpipe.ir.model import Model
-from gradpipe.ir.statements import Program
+from gradpipe.ir.statements import Program, reads
 from gradpipe.language.identity import pipeline_id
 from gradpipe.language.lower import lower
 from gradpipe.language.models import Pipeline
@@ -79,19 +79,29 @@ class Compiler:
         self.runners: dict[Variant, Runner] = {}
         self.dispatchers: dict[Variant, Dispatcher] = {}
         self.built = 0
+        self._inputs_read: dict[Variant, list[str]] = {}
 
     def derived(self, variant: Variant, setting: Setting | None = None) -> tuple[Program, Setting]:
         return derive(self.model, variant, setting or self.setting, self.settings.tape_bytes)
 
     def scheduled(self, variant: Variant) -> Program:
         program, setting = self.derived(variant)
-        if variant.watch:
-            return nonfinite.watched(plain(program, setting), variant.watch)
+        if variant.is_plain:
+            program = plain(program, setting)
+            return nonfinite.watched(program, variant.watch) if variant.watch else program
         return self.target.schedule(nonfinite.flagged(program), setting)
+
+    def inputs_read(self, variant: Variant) -> list[str]:
+        """Those whose elements can change its results."""
+        if variant not in self._inputs_read:
+            program, _ = with_deep_stack(lambda: self.derived(variant))
+            used, pairs = reads(program.body), zip(self.model.inputs, program.parameters, strict=False)
+            self._inputs_read[variant] = [entry.spec.name for entry, parameter in pairs if parameter.tensor in used]
+        return self._inputs_read[variant]
 
     def runner(self, variant: Variant, arguments: Sequence[Any]) -> Runner:
         """The code for arguments of these sizes."""
-        if variant.watch or not self.settings.specialise:
+        if variant.is_plain or not self.settings.specialise:
             return self.load(variant)
         if (dispatcher := self.dispatchers.get(variant)) is None:
             dispatcher = self.dispatchers[variant] = with_deep_stack(lambda: self._dispatcher(variant))
@@ -142,5 +152,4 @@ class Compiler:
         return artifact_key(self.id, variant, self._target_of(variant or Variant()).identity, shaping)
 
     def _target_of(self, variant: Variant) -> Target:
-        """A watch runs one statement at a time, which is no work for a GPU."""
-        return cpu() if variant.watch else self.target
+        return cpu() if variant.is_plain else self.target

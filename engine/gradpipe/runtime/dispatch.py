@@ -10,6 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Protocol
 
+from gradpipe.autodiff.directions import DIRECTIONS
 from gradpipe.ir.statements import Program
 from gradpipe.passes.loops.specialise import EXACT, size_class, sizes_of
 from gradpipe.passes.setting import Setting
@@ -43,6 +44,8 @@ class Dispatcher:
     def __init__(self, variant: Variant, forward: Program, setting: Setting, builds: Builds) -> None:
         self.variant, self.setting, self.builds = variant, setting, builds
         self.sizes, self.work = sizes_of(forward), work(forward.body)
+        if variant.directions:
+            self.sizes.append((-1, -1, DIRECTIONS))
         self.chosen: dict[Sizes, Runner] = {}
         self.classes: list[Sizes] = []  # whose code is loaded, or on its way
         self.cautious: set[Sizes | None] = set()

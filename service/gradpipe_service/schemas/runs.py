@@ -44,6 +44,12 @@ class GradientOptions(BatchOptions, WrtOptions):
     """`summed` (if omitted) gives one gradient for each input; `per_output`, one for each output and input."""
 
 
+class MatrixOptions(WrtOptions):
+    sparse: bool = False
+    """Give each `KEY` as three vectors, `KEY/rows`, `KEY/columns` and `KEY/values`, of the entries that may be other
+    than 0. Rows and columns are flat row-major positions."""
+
+
 class RunRequest(RunOptions):
     inputs: NamedTensors
     """By name. A scalar with a default may be left out."""
@@ -78,11 +84,11 @@ class HvpRequest(WrtOptions, WithCotangents, WithTangents, RunRequest):
     pass
 
 
-class JacobianRequest(WrtOptions, RunRequest):
+class JacobianRequest(MatrixOptions, RunRequest):
     pass
 
 
-class HessianRequest(WrtOptions, RunRequest):
+class HessianRequest(MatrixOptions, RunRequest):
     pass
 
 
@@ -148,7 +154,7 @@ OPERATIONS = {
         Operation("gradient", "A vector-Jacobian product", GradientOptions, GradientRequest, GradientReply),
         Operation("jvp", "A Jacobian-vector product", RunOptions, JvpRequest, JvpReply),
         Operation("hvp", "A Hessian-vector product", WrtOptions, HvpRequest, HvpReply),
-        Operation("jacobian", "The whole Jacobian", WrtOptions, JacobianRequest, JacobianReply),
-        Operation("hessian", "The Hessian of the first output", WrtOptions, HessianRequest, HessianReply),
+        Operation("jacobian", "The whole Jacobian", MatrixOptions, JacobianRequest, JacobianReply),
+        Operation("hessian", "The Hessian of the first output", MatrixOptions, HessianRequest, HessianReply),
     )
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradpipe import wire
+from gradpipe import triplets, wire
 from gradpipe.errors import Error, pointer_to
 from gradpipe.results import Arrays, Result, TensorSpec
 from gradpipe_service.cluster.batches import ShardedPipeline
@@ -25,16 +25,18 @@ if TYPE_CHECKING:
 
 # A reply's body, and the tensors to save before it is sent.
 Answer = tuple[Payload, list[PackedTensor]]
+MATRICES = "jacobians/", "hessians/"
 
 
 @dataclass(frozen=True)
 class Delivery:
-    """A run's results by `FIELD/NAME`, less the omitted ones."""
+    """A run's results by `FIELD/NAME`, less the omitted ones, and the shapes of any sparse matrices among them."""
 
     sent: Arrays
     stored: dict[str, PackedTensor]
     warnings: list[str]
     seconds: float
+    shapes: dict[str, tuple[int, int]]
 
 
 def run_json(context: Context, compiled: "CompiledPipeline", name: str, body: Payload) -> Answer:
@@ -68,6 +70,7 @@ def run_binary(context: Context, compiled: "CompiledPipeline", name: str, body: 
         delivery = _run(runner, operation, options, _read_binary(reader, compiled, operation, body))
     metadata = {key: tensor.record.ref for key, tensor in delivery.stored.items()}
     metadata |= {"warnings": json.dumps(delivery.warnings), "seconds": repr(delivery.seconds)}
+    metadata |= {"shapes": json.dumps(delivery.shapes)} if delivery.shapes else {}
     return join(wire.encode(delivery.sent, metadata)), list(delivery.stored.values())
 
 
@@ -126,7 +129,7 @@ def _run(
     compiled: "CompiledPipeline", operation: Operation, options: RunOptions, tensors: dict[str, Arrays]
 ) -> Delivery:
     arguments: dict[str, Any] = {field: tensors.get(field, {}) for field in operation.tensor_fields}
-    arguments |= {field: getattr(options, field) or None for field in operation.option_fields}
+    arguments |= {field: given for field in operation.option_fields if (given := getattr(options, field))}
     if not arguments.get("cotangents"):
         arguments.pop("cotangents", None)
     result: Result = getattr(compiled, operation.name)(**arguments)
@@ -134,6 +137,10 @@ def _run(
     results: Arrays = {
         f"{field}/{name}": array for field in operation.result_fields for name, array in getattr(result, field).items()
     }
+    is_sparse = getattr(options, "sparse", False)
+    shapes = {key: each.shape for key, each in results.items() if is_sparse and key.startswith(MATRICES)}
+    for key in shapes:
+        results |= triplets.taken_apart(key, results.pop(key))
     for option in "store", "omit":
         for position, key in enumerate(getattr(options, option)):
             if key not in results:
@@ -145,4 +152,5 @@ def _run(
         stored={key: pack(results[key], options.ttl_seconds) for key in dict.fromkeys(options.store)},
         warnings=result.warnings,
         seconds=result.seconds,
+        shapes=shapes,
     )
