@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks.engine import compiles, costs, transforms
+from benchmarks.engine import bundle, compiles, costs, transforms
 
 SECTIONS = {
     "tape": costs.tape,
@@ -12,6 +12,7 @@ SECTIONS = {
     "compiles": compiles.compiles,
     "hvp": transforms.hvp,
     "batch": transforms.batch,
+    "bundle": bundle.bundle,
 }
 
 

@@ -92,7 +92,7 @@ ODE = {"kind": "ode", "times": "[0, 1]", "state": [{"name": "y", "init": "1", "r
         ({"expr": "rfft(reshape(x, (3, 4)))"}, 36),
         (LOOP, 36),
         (ROOT, 12),
-        (ODE, 12),
+        (ODE, 24),  # the first time is reached by a step of 0
     ],
 )
 def test_the_pattern_follows_the_program(stage, entries):

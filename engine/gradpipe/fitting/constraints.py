@@ -5,8 +5,10 @@ Each of those fits is finished and tested like any other, so `converged` means t
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import scipy
 
 from gradpipe.fitting.descent import Descent, Finished
 from gradpipe.fitting.objectives import Box, Loss, Matrix, Objective, Residuals, Vector
@@ -35,7 +37,7 @@ class Constraints:
     def binding(self, state: State) -> Matrix:
         """The Jacobian's rows for the constraints that hold the solution where it is."""
         is_binding = (self.box.lower == self.box.upper) | (state.moments[0] != 0)
-        return self.outputs.jacobian(state.point).compress(is_binding, axis=0)
+        return np.compress(is_binding, self.outputs.jacobian(state.point), axis=0)
 
     def penalised(self, objective: Objective, moments: Matrix) -> Objective:
         """The objective plus half of each weight times its squared excess, shifted by its multiplier."""
@@ -141,9 +143,16 @@ def _stacked(residuals: Residuals, penalty: Residuals) -> Residuals:
         count = residuals.values(point).size
         return first(point, weights[:count], direction) + second(point, weights[count:], direction)
 
-    return Residuals(
-        lambda point: np.concatenate([residuals.values(point), penalty.values(point)]),
-        lambda point: np.vstack([residuals.jacobian(point), penalty.jacobian(point)]),
-        penalty.epsilon,
-        weighted_curvature if first and second else None,
+    def jacobian(point: Vector) -> Any:
+        upper, lower = residuals.jacobian(point), penalty.jacobian(point)
+        if residuals.sparse:
+            return scipy.sparse.vstack([upper, scipy.sparse.csr_array(lower)], "csr")
+        return np.vstack([upper, lower])
+
+    return replace(
+        residuals,
+        values=lambda point: np.concatenate([residuals.values(point), penalty.values(point)]),
+        jacobian=jacobian,
+        epsilon=penalty.epsilon,
+        weighted_curvature=weighted_curvature if first and second else None,
     ).remembering()

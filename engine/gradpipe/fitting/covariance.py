@@ -4,7 +4,7 @@ import numpy as np
 
 from gradpipe.fitting import curvature
 from gradpipe.fitting.constraints import Constraints
-from gradpipe.fitting.objectives import Box, Matrix, Objective, Residuals
+from gradpipe.fitting.objectives import Box, Matrix, Objective, Residuals, Vector
 from gradpipe.fitting.state import State
 
 
@@ -30,3 +30,18 @@ def covariance(objective: Objective, state: State, box: Box, constraints: Constr
     matrix = np.zeros((free.size, free.size))
     matrix[np.ix_(free, free)] = variance * modes.inverse() if modes and is_determined else np.inf
     return matrix
+
+
+def sparse_covariance(
+    residuals: Residuals, state: State, box: Box, constraints: Constraints | None, is_whole: bool
+) -> Matrix | Vector:
+    """The same from a sparse Jacobian, or only its diagonal. Raises `MemoryError` if that is out of reach."""
+    from gradpipe.fitting.sparse.errors import inverse
+
+    assert residuals.sparse
+    free, jacobian = box.lower < box.upper, residuals.jacobian(state.point)
+    across = np.empty((0, free.size)) if constraints is None else constraints.binding(state)
+    found = inverse(jacobian, free, across, (4 * residuals.epsilon) ** 2, residuals.sparse, is_whole)
+    if found and (spare := jacobian.shape[0] - found[1]) > 0:
+        return found[0] * float(2 * state.loss / spare)
+    return np.where(np.outer(free, free) if is_whole else free, np.inf, 0)

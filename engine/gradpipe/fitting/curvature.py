@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -132,21 +132,27 @@ def forecast_by_iteration(
     product: Product, point: Vector, loss: float, gradient: Vector, epsilon: float, enough: float
 ) -> Forecast:
     """For many unknowns, by conjugate gradients. A forecast of more than `enough` needn't be exact."""
-    random = np.random.default_rng(0)
-    units = _estimated_units(product, sizes(point, epsilon), random)
-
-    def scaled(direction: Vector) -> Vector:
-        return units * product(units * direction)
-
-    floor = ROUNDING * epsilon * abs(loss) ** 0.5
+    units = _estimated_units(product, sizes(point, epsilon), np.random.default_rng(0))
+    scaled, floor = _in_units(product, units), ROUNDING * epsilon * abs(loss) ** 0.5
     step, gain, saddle = _conjugate_gradients(scaled, -gradient * units, MOST_ITERATIONS, epsilon, floor, enough)
-    if gain <= (ROUNDING * epsilon * np.linalg.norm(point / units)) ** 2:
-        step, gain = 0 * step, 0
-    if saddle is None and gain <= enough:
-        *_, saddle = _conjugate_gradients(
-            scaled, random.normal(size=point.size), PROBING_ITERATIONS, epsilon, 0, np.inf
-        )
-    return Forecast(units * step, gain, units, None if saddle is None else units * saddle)
+    forecast = Forecast(units * step, gain, units, None if saddle is None else units * saddle)
+    return probed(product, point, forecast, epsilon, enough)
+
+
+def probed(product: Product, point: Vector, forecast: Forecast, epsilon: float, enough: float) -> Forecast:
+    """Without a step that is mere rounding; and unless it gains `enough`, with any saddle that a short search finds."""
+    units = forecast.units
+    if forecast.gain <= (ROUNDING * epsilon * np.linalg.norm(point / units)) ** 2:
+        forecast = replace(forecast, step=0 * forecast.step, gain=0)
+    if forecast.saddle is not None or forecast.gain > enough:
+        return forecast
+    start = np.random.default_rng(1).normal(size=point.size)
+    *_, saddle = _conjugate_gradients(_in_units(product, units), start, PROBING_ITERATIONS, epsilon, 0, np.inf)
+    return replace(forecast, saddle=None if saddle is None else units * saddle)
+
+
+def _in_units(product: Product, units: Vector) -> Product:
+    return lambda direction: units * product(units * direction)
 
 
 def _conjugate_gradients(

@@ -64,6 +64,11 @@ def least_squares(descent: Descent) -> None:
     residuals, start, box = descent.objective, descent.state.point, descent.box
     if not isinstance(residuals, Residuals):
         raise TypeError("least_squares needs Residuals, not a Loss")
+    if residuals.sparse:
+        from gradpipe.fitting.sparse.marquardt import marquardt
+
+        marquardt(descent, residuals, residuals.sparse)
+        return
     free = box.lower < box.upper  # SciPy refuses equal bounds
 
     def whole(part: Vector) -> Vector:
@@ -72,7 +77,7 @@ def least_squares(descent: Descent) -> None:
         return point
 
     def jacobian(part: Vector) -> Matrix:
-        matrix = residuals.jacobian(whole(part))[:, free]
+        matrix: Matrix = residuals.jacobian(whole(part))[:, free]
         if not np.isfinite(matrix).all():
             raise Finished("diverged")
         return matrix

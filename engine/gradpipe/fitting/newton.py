@@ -56,7 +56,7 @@ def finish(descent: Descent) -> str | None:
 
 
 def _forecasts(descent: Descent) -> Iterator[Forecast]:
-    """For residuals that determine every unknown, first one that needs no second derivatives."""
+    """For residuals, first one from their Jacobian, if that can tell."""
     if isinstance(descent.objective, Residuals) and (forecast := _within_bounds(descent, from_jacobian=True)):
         yield forecast
     forecast = _within_bounds(descent, from_jacobian=False)
@@ -85,7 +85,14 @@ def _forecast(descent: Descent, gradient: Vector, free: Mask, from_jacobian: boo
     objective, point, epsilon = descent.objective, descent.state.point, descent.objective.epsilon
     product = curvature.hessian_product(objective, point, descent.box, free)
     here = point[free], descent.state.loss, gradient[free], epsilon
-    if from_jacobian:
+    enough = descent.negligible(descent.tolerance)
+    if from_jacobian and isinstance(objective, Residuals) and objective.sparse:
+        from gradpipe.fitting.sparse.marquardt import gauss_newton
+
+        if not (found := gauss_newton(objective, point, free)):
+            return None
+        part = curvature.probed(product, point[free], found, epsilon, enough)
+    elif from_jacobian:
         assert isinstance(objective, Residuals)
         modes = curvature.modes_of_jacobian(objective.jacobian(point)[:, free])
         if not (modes and modes.are_positive(epsilon)):
@@ -94,7 +101,7 @@ def _forecast(descent: Descent, gradient: Vector, free: Mask, from_jacobian: boo
     elif free.sum() <= curvature.MOST_DENSE:
         part = curvature.modes_of_hessian(product, int(free.sum()), epsilon).forecast(*here)
     else:
-        part = curvature.forecast_by_iteration(product, *here, enough=descent.negligible(descent.tolerance))
+        part = curvature.forecast_by_iteration(product, *here, enough)
 
     def whole(values: Vector) -> Vector:
         vector = np.zeros_like(point)

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from gradpipe.fitting.sparse.normal import Solver
 
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]
@@ -40,12 +43,14 @@ class Residuals:
     """For any method. The loss is half the sum of their squares; the Jacobian has a row for each.
 
     `weighted_curvature(point, weights, direction)` is the product with the Hessian of their weighted sum.
+    With a `sparse` solver for its normal equations, the Jacobian is a SciPy `csr_array`.
     """
 
     values: Callable[[Vector], Vector]
-    jacobian: Callable[[Vector], Matrix]
+    jacobian: Callable[[Vector], Any]
     epsilon: float = FLOAT64_EPSILON
     weighted_curvature: Callable[[Vector, Vector, Vector], Vector] | None = None
+    sparse: "Solver | None" = None
 
     def value(self, point: Vector) -> float:
         residuals = self.values(point)
@@ -98,6 +103,7 @@ def _remember_last(function: Callable[[Vector], T]) -> Callable[[Vector], T]:
     def remembered(point: Vector) -> T:
         nonlocal last
         if last is None or not np.array_equal(last[0], point):
+            last = None  # so that two large results are never held at once
             last = point.copy(), function(point)
         return last[1]
 

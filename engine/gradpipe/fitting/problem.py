@@ -7,16 +7,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 from tqdm.auto import tqdm
 
 from gradpipe.dtypes import as_real
 from gradpipe.errors import Error, pointer_to
 from gradpipe.fitting.constraints import Constraints
+from gradpipe.fitting.curvature import MOST_DENSE
 from gradpipe.fitting.descent import OnStep
 from gradpipe.fitting.job import Job, Method, Options
 from gradpipe.fitting.minibatches import Minibatches
 from gradpipe.fitting.objectives import Box, Loss, Matrix, Objective, Residuals, Vector
-from gradpipe.fitting.solvers import solve
+from gradpipe.fitting.solvers import MATRICES, solve
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Bounds, Unknowns, read_limits
 from gradpipe.names import declared
@@ -25,9 +27,9 @@ from gradpipe.results import Arrays
 
 ConstraintList = Sequence[Mapping[str, Any]]
 
-# What a method holds at once: float64 vectors as long as the point, and copies of a Jacobian or a covariance.
-VECTORS: dict[Method, int] = {"lbfgs": 40, "adam": 16, "least_squares": 24}
-MATRICES = 6
+VECTORS: dict[Method, int] = {"lbfgs": 40, "adam": 16, "least_squares": 24}  # like the point, that a method holds
+# A sparse Jacobian pays where the dense one has this many entries, and at most this share of them is needed.
+LARGE, SPARSE = 2**19, 0.1
 
 
 class Problem:
@@ -75,14 +77,21 @@ class Problem:
         self.check(options)
         name = self._output.name
         if options.method == "least_squares":
-            residuals = self._as_vector([name])
-            self._require_memory(options, rows=residuals.values(self.start.point).size)
+            residuals, size = self._as_vector([name]), self.start.point.size
+            rows = residuals.values(self.start.point).size
+            is_large = size > MOST_DENSE and rows * size >= LARGE
+            if is_large and self._sparse_jacobian(self.start.point).nnz <= SPARSE * rows * size:
+                from gradpipe.fitting.sparse.normal import Solver
+
+                solver = Solver(self._compiled.settings.max_memory_bytes)
+                return replace(residuals, jacobian=self._sparse_jacobian, sparse=solver)
+            self._require_memory(options, rows + size * (not options.covariance))
             return residuals
         loss = Loss(self._value_and_gradient, self._epsilon([name]), self._curvature)
         if not options.minibatch:
             return loss
-        rows = Minibatches(options.minibatch, self._inputs, self.unknowns.names)
-        return replace(loss, on_minibatch=lambda point, step: self._value_and_gradient(point, rows.for_step(step)))
+        shares = Minibatches(options.minibatch, self._inputs, self.unknowns.names)
+        return replace(loss, on_minibatch=lambda point, step: self._value_and_gradient(point, shares.for_step(step)))
 
     def fit(self, id: str, options: Options, start: State, on_step: OnStep) -> tuple[State, Job]:
         """The last state, and the finished job."""
@@ -121,7 +130,7 @@ class Problem:
 
     def _require_memory(self, options: Options, rows: int = 0) -> None:
         size, limit = self.start.point.size, self._compiled.settings.max_memory_bytes
-        needed = 8 * size * (VECTORS[options.method] + MATRICES * (rows + size * options.gives_covariance))
+        needed = 8 * size * (VECTORS[options.method] + MATRICES * (rows + size * options.covariance))
         if needed > limit:
             raise Error(
                 "too_large",
@@ -178,6 +187,19 @@ class Problem:
 
         blocks = [[block(output, unknown) for unknown in self.unknowns.names] for output in names]
         return np.block(blocks).astype(np.float64, copy=False)
+
+    def _sparse_jacobian(self, point: Vector) -> Any:
+        """Of the first output. A complex block is pairs of rows, or if that output is real, of columns."""
+        found = self._compiled.jacobian(self._at(point), self.unknowns.names, sparse=True, batch=self._batch).jacobians
+
+        def real(block: Any) -> Any:
+            if block.dtype.kind != "c":
+                return block
+            pairs = np.eye(2)[:, :, None] if self._output.dtype.startswith("complex") else np.eye(2)[:, None]
+            return scipy.sparse.kron(block.real, pairs[0], "csr") + scipy.sparse.kron(block.imag, pairs[1], "csr")
+
+        blocks = [real(found[f"{self._output.name}/{unknown}"]) for unknown in self.unknowns.names]
+        return scipy.sparse.hstack(blocks, "csr", np.float64)
 
 
 def minimize(

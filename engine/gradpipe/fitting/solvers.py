@@ -7,11 +7,11 @@ import numpy as np
 from gradpipe.errors import Error
 from gradpipe.fitting import newton
 from gradpipe.fitting.constraints import Constraints, descend_within
-from gradpipe.fitting.covariance import covariance
+from gradpipe.fitting.covariance import covariance, sparse_covariance
 from gradpipe.fitting.descent import Descent, Finished, OnStep
 from gradpipe.fitting.job import Job, Options, StopReason
 from gradpipe.fitting.methods import METHODS
-from gradpipe.fitting.objectives import Box, Matrix, Objective, is_finite
+from gradpipe.fitting.objectives import Box, Matrix, Objective, Residuals, Vector, is_finite
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Unknowns
 
@@ -27,6 +27,9 @@ WARNINGS: dict[StopReason, str] = {
 }
 TOO_FEW_RESIDUALS = "the covariance is infinite: the residuals are too few, or don't determine every unknown"
 NOT_CURVED = "the covariance is infinite: the loss doesn't curve upward in every direction at the solution"
+TOO_ENTANGLED = "there are no standard errors: the residuals tie so many unknowns together that J'J can't be factorised"
+MOST_COVARIED = 4096  # unknowns of a sparse fit whose whole covariance is given unasked
+MATRICES = 6  # copies of a dense Jacobian or a covariance that are held at once
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Outcome:
     covariance: Matrix | None = None
     warnings: list[str] = field(default_factory=list)
     violation: float | None = None
+    standard_errors: Vector | None = None
 
     def job(self, id: str, unknowns: Unknowns) -> Job:
         state, reason = self.state, self.stop_reason
@@ -49,7 +53,7 @@ class Outcome:
             stop_reason=reason,
             solution=unknowns.unflatten(state.point),
             covariance=self.covariance,
-            standard_errors={} if self.covariance is None else unknowns.unflatten(np.sqrt(np.diag(self.covariance))),
+            standard_errors={} if self.standard_errors is None else unknowns.unflatten(self.standard_errors),
             violation=self.violation,
             error=Error("arithmetic_error", FAILURES[reason]) if reason in FAILURES else None,
             warnings=self.warnings,
@@ -87,10 +91,20 @@ def solve(
     outcome = Outcome(state, reason, None, warnings, constraints.violation(state.point) if constraints else None)
     if not options.gives_covariance or reason in FAILURES or reason == "cancelled":
         return outcome
-    matrix = covariance(objective, state, box, constraints)
-    if np.isinf(matrix).any():
+    if isinstance(objective, Residuals) and objective.sparse:
+        is_whole = options.covariance or point.size <= min(
+            MOST_COVARIED, (objective.sparse.memory / 8 / MATRICES) ** 0.5
+        )
+        try:
+            spread = sparse_covariance(objective, state, box, constraints, is_whole)
+        except MemoryError:
+            return replace(outcome, warnings=[*warnings, TOO_ENTANGLED])
+    else:
+        spread = covariance(objective, state, box, constraints)
+    if np.isinf(spread).any():
         warnings.append(TOO_FEW_RESIDUALS if options.method == "least_squares" else NOT_CURVED)
-    return replace(outcome, covariance=matrix)
+    matrix, variances = (spread, np.diag(spread)) if spread.ndim == 2 else (None, spread)
+    return replace(outcome, covariance=matrix, standard_errors=np.sqrt(np.maximum(variances, 0)))
 
 
 def _descend(descent: Descent) -> Finished:

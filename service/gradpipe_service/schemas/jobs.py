@@ -119,7 +119,7 @@ class Job(JobSummary):
     covariance: Tensor | None = None
     """For `least_squares`, or if asked for: one matrix over the flattened `wrt` inputs, in order."""
     standard_errors: dict[str, Tensor] | None = None
-    """By input, wherever there is a covariance."""
+    """By input. A large sparse fit has them without a covariance."""
     outputs: dict[str, Tensor] | None = None
     """At the solution."""
     draws: dict[str, Tensor] | None = None

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array
 
+from gradpipe.jit import jit
 from gradpipe.runtime.matrices.sweeps import Integers
 
 NO_COLOUR = -1
@@ -15,11 +15,10 @@ def colour_columns(pattern: csr_array) -> Integers:
     """Each column in turn takes the first colour that none of its rows has yet. An empty one has `NO_COLOUR`."""
     by_column = pattern.tocsc()
     starts, rows = (np.asarray(part, np.int64) for part in (by_column.indptr, by_column.indices))
-    colours: Integers = first_fit(starts, rows, pattern.shape[0])
-    return colours
+    return first_fit(starts, rows, pattern.shape[0])
 
 
-@numba.njit(cache=True)
+@jit
 def first_fit(starts: Integers, rows: Integers, height: int) -> Integers:
     """64 colours at a time, so that those of a row are the bits of one word."""
     colours = np.full(len(starts) - 1, NO_COLOUR)

@@ -7,10 +7,10 @@ groups would keep them all apart, so such rows are left out, and are found in re
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 from scipy.sparse import csr_array, get_index_dtype, vstack
 
+from gradpipe.jit import jit
 from gradpipe.runtime.matrices.colouring import colour_columns, grouped, long_rows, only_rows, rows_of
 from gradpipe.runtime.matrices.sweeps import Bits, Integers, Matrix, Sweep
 
@@ -74,7 +74,7 @@ def unpacked(pattern: csr_array, bits: Bits, width: int, admit: Admit) -> csr_ar
     return whole[:, :width]
 
 
-@numba.njit(cache=True)
+@jit
 def set_bits(words: Integers, bits: Integers, count: int) -> Integers:
     positions, found = np.empty(count, np.int64), 0
     for word, members in zip(words, bits):  # noqa: B905 (numba has no `strict`)
