@@ -34,8 +34,8 @@ LIBRARIES = ("math", "cmath", "numpy", "numpy.linalg", "numpy.fft", "scipy.speci
 # fmt: off
 SPELLINGS = {
     "a @ b": ("dot", "matmul", "mm", "bmm", "inner"), "sum(conj(a) * b)": ("vdot", "vecdot"),
-    "einsum(...)": ("tensordot", "kron"), "max(a, b)": ("maximum",), "min(a, b)": ("minimum",), "max(x)": ("amax",),
-    "min(x)": ("amin",), "clamp(x, lo, hi)": ("clip",), "abs(x)": ("absolute", "fabs"), "x ** y": ("pow", "power"),
+    "einsum(...)": ("tensordot", "kron"), "max(a, b)": ("maximum",), "min(a, b)": ("minimum",),
+    "clamp(x, lo, hi)": ("clip",), "abs(x)": ("absolute", "fabs"), "x ** y": ("pow", "power"),
     "x ** 2": ("square",), "1 / sqrt(x)": ("rsqrt",), "2 ** x": ("exp2",), "x % y": ("mod", "remainder"),
     "log(x)": ("ln",), "round(x)": ("rint", "around"), "conj(z)": ("conjugate",), "sigmoid(x)": ("expit", "logistic"),
     "x * sigmoid(x)": ("silu", "swish"), "-softplus(-x)": ("log_sigmoid", "logsigmoid"), "lgamma(x)": ("gammaln",),
@@ -44,7 +44,7 @@ SPELLINGS = {
     "atan2(y, x)": ("arctan2",), "the list itself, as in [a, b]": ("array", "asarray", "tensor"),
     "concatenate([a, b], axis=...)": ("concat", "cat", "hstack", "vstack", "append"), "eye(N)": ("identity",),
     "zeros(x.shape)": ("zeros_like",), "ones(x.shape)": ("ones_like",), "value * ones(shape)": ("full", "full_like"),
-    "x * ones(shape)": ("broadcast_to",), "reshape(x, -1)": ("ravel", "flatten"),
+    "reshape(x, -1)": ("ravel", "flatten"),
     "x[:, None]": ("expand_dims", "unsqueeze"),
     "x[:, 0]": ("squeeze",), "None": ("newaxis",), "x[index]": ("take",), "x.shape": ("shape",), "x.size": ("size",),
     "transpose(x, axes)": ("swapaxes", "moveaxis", "permute"), "diag(a)": ("diagonal",), "mean(x)": ("average",),

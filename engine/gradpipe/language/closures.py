@@ -1,4 +1,4 @@
-"""Making explicit what a solver's routine takes from around it."""
+"""Making explicit what a routine takes from around it."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -11,8 +11,15 @@ from gradpipe.ir.expr import Expr, Tensor, Var, ordered, union
 from gradpipe.ir.rewrite import locals_in, map_expressions, relocate, substitute, without_axes
 from gradpipe.ir.statements import Call, Store, fill, loads, reads, walk, writes
 from gradpipe.language.context import Context
+from gradpipe.language.deferred import Range
+from gradpipe.language.frames import Frame
 from gradpipe.library.scripts import Script, View
 from gradpipe.library.solvers.routines import Routine
+
+
+def routine_body(context: Context) -> Context:
+    """It is lowered as a loop's body would be, so what doesn't depend on its parameters is computed once, outside."""
+    return context.inside(Frame(context.frame, Range(build.loop_var("routine", 0, 2), build.const(0), build.const(2))))
 
 
 def with_own_rows(context: Context, routine: Routine) -> Routine:

@@ -179,7 +179,7 @@ class LoopResult(Part):
 class Stage(Part):
     """One step of a pipeline. Its `kind` decides which of the other fields apply."""
 
-    kind: Omissible[Literal["map", "scan", "scatter", "loop", "root", "ode"]] = optional("Omitted: map.")
+    kind: Omissible[Literal["map", "scan", "scatter", "loop", "root", "ode", "if"]] = optional("Omitted: map.")
     name: Omissible[Text] = optional("The tensor that a map, scan or scatter defines.")
     names: Omissible[list[Text]] = optional("Map: in place of `name`, one for each result of a call that has several.")
     index: Omissible[list[Text]] = optional(
@@ -199,7 +199,10 @@ class Stage(Part):
         "Loop and solvers: a size expression or an integer; with `while`, the most that may run."
     )
     state: Omissible[list[LoopState]] = optional("Loop and solvers: what it carries from step to step.")
-    stages: Omissible[list["Stage"]] = optional("Loop and solvers: the stages that each step runs first.")
+    stages: Omissible[list["Stage"]] = optional(
+        "Loop and solvers: the stages that each step runs first. If: those that it may skip."
+    )
+    condition: Omissible[Text] = optional("If: a scalar. When it is false the stages are skipped, and are zero.")
     while_: Omissible[Text] = optional("Loop: a scalar, tested after each step; false ends the loop.", alias="while")
     results: Omissible[list[LoopResult]] = optional("Loop: values gathered over the steps.")
     count: Omissible[Text] = optional("Loop and solvers: a name for the number of steps run.")
@@ -221,6 +224,12 @@ class Block(Part):
     stages: list[Stage] = Field(description="They see its inputs, the params, the functions and earlier blocks.")
     output: Omissible[Text] = optional("The name of the tensor that a call gives.")
     outputs: Omissible[list[Text]] = optional("In place of `output`, the names of a call's several results.")
+    jvp: Omissible[list[Stage]] = optional(
+        "Replaces its derivative: stages that are given d_NAME for each input, and define it for each output."
+    )
+    vjp: Omissible[list[Stage]] = optional(
+        "Replaces its gradient: stages that are given d_NAME for each output, and define it for each input."
+    )
     description: Omissible[Text] = optional("Free text.")
 
 

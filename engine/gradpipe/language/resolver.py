@@ -4,6 +4,7 @@ Nothing is inlined yet, so the work is linear in the text, and unused functions 
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Sequence
 
 from gradpipe.dtypes import INEXACT
@@ -23,6 +24,7 @@ FIELDS = {
     "loop": LOOP_FIELDS | {"counter", "while_", "results"},
     "root": LOOP_FIELDS | {"method", "tolerance"},
     "ode": LOOP_FIELDS | {"method", "tolerance", "absolute_tolerance", "time", "times"},
+    "if": {"condition", "stages"},
 }
 # A state's own fields, of which it needs the first, and each solver's methods, of which the first is the default.
 STATE_FIELDS = {"loop": ("next",), "root": ("residual", "preconditioner"), "ode": ("rate",)}
@@ -30,6 +32,7 @@ METHODS = {"root": ("newton", "cg", "gmres"), "ode": ("explicit", "stiff")}
 ROOT_COPIES = 4  # of its stages, in its solver
 IN_A_FUNCTION = "a function sees only its arguments and the pipeline's inputs, sizes and params"
 IN_A_BLOCK = "a block sees only its own names and the pipeline's params"
+IN_A_RULE = "a rule sees the block's inputs, sizes and outputs, and d_NAME for those that it starts from"
 
 
 def resolve(pipeline: models.Pipeline, settings: EngineSettings) -> tree.Outline:
@@ -145,9 +148,35 @@ class Resolver:
             results = (tensor_named(block.output, place / "output", scope),)
         else:
             raise (place / "output").error("A block needs the field `output`, or in its place `outputs`")
+        jvp = self.rule(block.jvp, place / "jvp", symbols, results, scope, usage)
+        vjp = self.rule(block.vjp, place / "vjp", results, symbols, scope, usage)
         # Through functions, it can still read the pipeline's inputs.
         usage.reads = {symbol for symbol in usage.reads if symbol.role == "input"}.difference(symbols)
-        return tree.Block(block.name, inputs, stages, results, usage)
+        return tree.Block(block.name, inputs, stages, results, usage, jvp, vjp)
+
+    def rule(
+        self,
+        stages: Sequence[models.Stage] | None,
+        place: Place,
+        sources: Sequence[Symbol],
+        targets: Sequence[Symbol],
+        block: Scope,
+        usage: Usage,
+    ) -> tree.Rule | None:
+        """Stages that take the derivatives of the sources to those of the targets."""
+        if not stages:
+            return None
+        if shared := [symbol.name for symbol in sources if symbol in targets]:
+            raise place.error(f"{quoted(shared[0])} is an input and an output; with a rule, each output is a stage")
+        scope = Scope(block, IN_A_RULE)
+        visible = {n: s for n, s in block.symbols.items() if s.role in ("param", "size") or s in (*sources, *targets)}
+        scope.symbols = ChainMap(visible)
+        given = {symbol: scope.define(f"d_{symbol.name}", "map", place) for symbol in sources}
+        resolved = self.stages(stages, place, scope, usage)
+        defined = {symbol: found for symbol in targets if (found := scope.find(f"d_{symbol.name}"))}
+        if not defined:
+            raise place.error(f"This rule defines none of {', '.join(f'd_{symbol.name}' for symbol in targets)}")
+        return tree.Rule(given, resolved, defined)
 
     def stages(
         self, stages: Sequence[models.Stage], place: Place, scope: Scope, total: Usage
@@ -161,9 +190,8 @@ class Resolver:
         for k, stage in enumerate(stages):
             check_fields(stage, place / k)
             usage = Usage()
-            resolve_stage = (
-                self.loop if stage.kind in STATE_FIELDS else self.unpack if stage.names else self.tensor_stage
-            )
+            nesting = self.branch if stage.kind == "if" else self.loop if stage.kind in STATE_FIELDS else None
+            resolve_stage = nesting or (self.unpack if stage.names else self.tensor_stage)
             resolved.append(resolve_stage(stage, place / k, scope, usage))
             total.include(usage)
             self.check_size(total, place / k)
@@ -216,6 +244,16 @@ class Resolver:
             )
         value = self.expression(text, place / "expr", scope, usage)
         return tree.Scatter(tensor, tuple(over), tuple(at), stage.combine or "sum", value)
+
+    def branch(self, stage: models.Stage, place: Place, scope: Scope, usage: Usage) -> tree.Stage:
+        control, text = Usage(), required(stage.condition, "condition", place)
+        condition = self.expression(text, place / "condition", Scope(scope), control)
+        branch = tree.Branch(place, condition, self.stages(stage.stages or (), place / "stages", scope, usage))
+        for symbol in tree.defined_by(branch):
+            symbol.reads.update(control.reads)
+        usage.include(control)
+        usage.loop_depth += 1
+        return branch
 
     def loop(self, stage: models.Stage, place: Place, scope: Scope, usage: Usage) -> tree.Loop:
         kind = stage.kind or "loop"

@@ -11,12 +11,10 @@ from gradpipe.ir.rewrite import sliced
 from gradpipe.ir.statements import Check, Store, index_over, nest, reads, writes
 from gradpipe.language import tree
 from gradpipe.language.arrays import Array
-from gradpipe.language.closures import closed, with_own_rows
+from gradpipe.language.closures import closed, routine_body, with_own_rows
 from gradpipe.language.context import Binding, Context
-from gradpipe.language.deferred import Range
 from gradpipe.language.elements import Elements
 from gradpipe.language.evaluator import Evaluator, size
-from gradpipe.language.frames import Frame
 from gradpipe.language.loops import LowerStages
 from gradpipe.language.reductions import may_carry_derivative
 from gradpipe.language.shapes import demand_not_negative, stretched
@@ -73,12 +71,9 @@ def initial_values(context: Context, solver: tree.Solver) -> list[Array]:
 
 
 def routine_of(context: Context, solver: tree.Solver, starts: Sequence[Array], lower_stages: LowerStages) -> Routine:
-    """From the states, and an ODE's time, to each residual or rate, and then to a root's preconditioners.
-
-    It is lowered as a loop's body would be, so what doesn't depend on the states is computed once, outside.
-    """
+    """From the states, and an ODE's time, to each residual or rate, and then to a root's preconditioners."""
     bindings, dtype = context.unit.bindings, part_type(starts[0].dtype)
-    body = context.inside(Frame(context.frame, Range(build.loop_var("solver", 0, 2), build.const(0), build.const(2))))
+    body = routine_body(context)
     parameters: list[Tensor] = []
     for state, start in zip(solver.states, starts, strict=True):
         name = state.tensor.symbol.name

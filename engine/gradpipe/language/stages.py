@@ -1,12 +1,14 @@
-"""Lists of stages, and the blocks that inline them."""
+"""Lists of stages, the branches that may skip them, and the blocks that inline them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from gradpipe.ir import build
 from gradpipe.language import tree
 from gradpipe.language.arrays import Array, axes_of
 from gradpipe.language.context import Binding, Context
+from gradpipe.language.custom import lower_custom
 from gradpipe.language.elements import Elements, check_stands_alone
 from gradpipe.language.evaluator import Evaluator
 from gradpipe.language.loops import lower_loop, lower_steps
@@ -22,6 +24,9 @@ def lower_stages(context: Context, stages: Sequence[tree.Stage]) -> None:
             steps = lower_solver if isinstance(stage, tree.Solver) else lower_steps
             lower_loop(context, stage, partial(steps, loop=stage, lower_stages=lower_stages))
             continue
+        if isinstance(stage, tree.Branch):
+            lower_branch(context, stage)
+            continue
         first = stage.tensors[0] if isinstance(stage, tree.Unpack) else stage.tensor
         own = context.within("Stage", first.symbol.name, first.place)
         match stage:
@@ -34,6 +39,28 @@ def lower_stages(context: Context, stages: Sequence[tree.Stage]) -> None:
             case tree.Scatter():
                 bindings = [lower_scatter(own, stage)]
         context.unit.bindings.update(zip(tree.defined_by(stage), bindings, strict=True))
+
+
+def lower_branch(context: Context, branch: tree.Branch) -> None:
+    """Afterwards each name stands for a copy of its tensor, which is zero if the stages were skipped."""
+    context = replace(context, place=branch.place, title=f"The if at {branch.place.pointer}")
+    bindings, test = context.unit.bindings, whole_array(context, branch.condition)
+    if test.rank:
+        raise branch.condition.place.error("`condition` must be a scalar; reduce it, or choose elements with where")
+    use = Evaluator.for_type(context, None).use("if", branch.condition.place)
+    (taken,) = Elements([use.truth(test.value)], (), ()).stored(context, "taken")
+    with context.frame.enter(taken[()]) as frame:
+        lower_stages(context.inside(frame), branch.stages)
+    for symbol in tree.defined_by(branch):
+        if any(frame.level_of(extent) == frame.depth for extent in bindings[symbol].array.shape):
+            raise symbol.place.error("Inside an `if`, a shape can't depend on the number of steps that a loop takes")
+    context.frame.homes.update({named: context.frame for named, home in frame.homes.items() if home is frame})
+    for symbol in tree.defined_by(branch):
+        own = bindings[symbol]
+        elements = Elements.of(own.array)
+        masked = replace(elements, parts=[build.select(taken[()], part, 0) for part in elements.parts])
+        tensors = masked.stored(context.within("Stage", symbol.name, symbol.place), symbol.name)
+        bindings[symbol] = Binding(Array.of(symbol.name, *tensors), own.boundary)
 
 
 def call_block(context: Context, call: tree.Call) -> tuple[Array, ...]:
@@ -50,7 +77,10 @@ def call_block(context: Context, call: tree.Call) -> tuple[Array, ...]:
             shape = checked_shape(passing, declared, given.array.shape, sizes, node.place)
             array = replace(given.array, axes=axes_of(declared.symbol.name, shape))
             bindings[declared.symbol] = replace(given, array=array)
-    lower_stages(replace(context, caller=context.stage), block.stages)
+    if block.jvp or block.vjp:
+        lower_custom(replace(context, caller=context.stage), block, lower_stages)
+    else:
+        lower_stages(replace(context, caller=context.stage), block.stages)
     return tuple(bindings[output].array.named(f"{block.name}(...)") for output in block.outputs)
 
 

@@ -262,10 +262,21 @@ class Solver(Loop):
     times: Node | None
 
 
-Stage = Map | Unpack | Scan | Scatter | Loop
+@dataclass(frozen=True)
+class Branch:
+    """An `if` stage."""
+
+    place: Place
+    condition: Node
+    stages: tuple["Stage", ...]
+
+
+Stage = Map | Unpack | Scan | Scatter | Loop | Branch
 
 
 def defined_by(stage: Stage) -> list[Symbol]:
+    if isinstance(stage, Branch):
+        return [symbol for inner in stage.stages for symbol in defined_by(inner)]
     if isinstance(stage, Loop):
         return stage.defines
     return [tensor.symbol for tensor in (stage.tensors if isinstance(stage, Unpack) else [stage.tensor])]
@@ -280,6 +291,15 @@ class Function:
     usage: Usage
 
 
+@dataclass(frozen=True)
+class Rule:
+    """A block's `jvp` or `vjp`. Both maps lead from a tensor of the block to its derivative."""
+
+    given: dict[Symbol, Symbol]
+    stages: tuple[Stage, ...]
+    defined: dict[Symbol, Symbol]
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     name: str
@@ -287,6 +307,8 @@ class Block:
     stages: tuple[Stage, ...]
     outputs: tuple[Symbol, ...]
     usage: Usage
+    jvp: Rule | None
+    vjp: Rule | None
 
 
 @dataclass(frozen=True)

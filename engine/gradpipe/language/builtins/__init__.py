@@ -2,6 +2,7 @@
 
 from gradpipe.language.builtins import (
     along,
+    checks,
     densities,
     derivatives,
     linear,
@@ -16,6 +17,7 @@ from gradpipe.language.builtins.table import BUILTINS
 __all__ = [
     "BUILTINS",
     "along",
+    "checks",
     "densities",
     "derivatives",
     "linear",

@@ -1,7 +1,7 @@
 """Reductions, and the other functions that run along axes."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import inf
 from typing import Annotated
 
@@ -28,7 +28,7 @@ from gradpipe.language.builtins.shaping import diagonal, flattened
 from gradpipe.language.builtins.table import builtin
 from gradpipe.language.deferred import domain_of
 from gradpipe.language.joining import concatenated, with_new_axis
-from gradpipe.language.reductions import reduction_of
+from gradpipe.language.reductions import reduction_of, with_derivative_of
 from gradpipe.language.sites import Site
 from gradpipe.language.values import Scalar, Value, forms_of, of_exprs, of_parts
 
@@ -51,6 +51,27 @@ def reduction(use: Application, a: Operand, axis: Axes = None, *, keepdims: Flag
 
     axes = [UNIT if k in gone else each for k, each in enumerate(a.axes) if keepdims or k not in gone]
     return Array.generate(axes, element)
+
+
+@builtin("amin", "amax")
+def shared_extreme(use: Application, a: Operand, axis: Axes = None, *, keepdims: Flag = False) -> Array:
+    """As min and max, except that equal extremes share the derivative."""
+    a = use.addressable(use.settled(a))
+    extreme = partial(along, use, use.name[1:], use("stop_gradient", a), axis)
+    if not use.real(a.value).is_float:
+        return extreme(keepdims)
+    is_extreme = use("==", a, use.stored(extreme(True)))
+    total = along(use, "sum", use("where", is_extreme, a, Array.literal(0)), axis, keepdims)
+    mean = use("/", total, use("max", along(use, "sum", is_extreme, axis, keepdims), Array.literal(1)))
+    value = use.stored(extreme(True))
+    gone = [] if keepdims else use.axes(axis, a.rank)
+
+    def element(index: list[Expr]) -> Scalar:
+        kept = iter(index)
+        (most,) = forms_of(value.at([ZERO if k in gone else next(kept) for k in range(a.rank)]))
+        return Value.of(with_derivative_of(most, *forms_of(mean.at(index))))
+
+    return Array.generate(mean.axes, element)
 
 
 def along(use: Application, name: str, a: Array, axis: Sequence[int] | None, keepdims: bool = False) -> Array:

@@ -30,6 +30,7 @@ from gradpipe.language.builtins.arguments import (
 )
 from gradpipe.language.builtins.table import builtin
 from gradpipe.language.joining import concatenated, stacked
+from gradpipe.language.shapes import stretched
 from gradpipe.language.values import Scalar, Value, rewritten
 
 # NumPy's names for the boundaries.
@@ -85,6 +86,13 @@ def reshape(use: Application, a: Operand, shape: Sizes) -> Array:
         use.need(build.equal(old, new) & fits(given), "reshape can't turn {} elements into {}", old, new)
     use.context.check_rank("The result of reshape", len(axes))
     return reshaped(use, a, axes)
+
+
+@builtin()
+def broadcast_to(use: Application, array: Operand, shape: Sizes) -> Array:
+    use.context.check_rank("The result of broadcast_to", len(shape))
+    extents = [use.new_axis(extent).extent for extent in shape]
+    return stretched(use.context, array, "the result of broadcast_to", extents, use.place, "give a longer `shape`")
 
 
 def factors(extent: Expr) -> list[Expr]:
