@@ -43,6 +43,11 @@ class Caller:
     def body(self, kind: Kind) -> AbstractAsyncContextManager[Payload]:
         return self.service.bodies.read(self._request, kind)
 
+    def file(self) -> AbstractAsyncContextManager[Payload]:
+        if self._request.headers.get("content-type", "").startswith("multipart/"):
+            raise Error("invalid_request", "The body must be the file itself, not a form: curl --data-binary @FILE.")
+        return self.body("binary")
+
     async def pipeline(self, id_or_label: str) -> StoredPipeline:
         return await self.service.catalog.get(self.space, id_or_label)
 

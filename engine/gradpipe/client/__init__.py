@@ -46,6 +46,17 @@ class Client:
         compiled = self._connection.json("POST", "/v1/pipelines", params=query, json=parsed.document())
         return RemotePipeline(self._connection, parsed, compiled)
 
+    def import_onnx(
+        self, model: str | Path | bytes, target: str = "auto", *, routes: Iterable[str] = ()
+    ) -> tuple[RemotePipeline, dict[str, StoredTensor]]:
+        """Sends an ONNX file, by its path or its bytes. The weights stay on the service."""
+        file, query = (
+            model if isinstance(model, bytes) else Path(model).read_bytes(),
+            {"target": target, "routes": list(routes)},
+        )
+        reply = self._connection.json("POST", "/v1/pipelines/onnx", params=query, **binary_body([memoryview(file)]))
+        return self.pipeline(reply["id"]), {name: StoredTensor(x["ref"]) for name, x in reply["weights"].items()}
+
     def pipeline(self, id: str) -> RemotePipeline:
         """One that was compiled earlier. A model's name gives the model."""
         if not ID.fullmatch(id):

@@ -45,8 +45,8 @@ def lower_custom(context: Context, block: tree.Block, lower_stages: LowerStages)
         results = [tensor for x, like in wanted.items() for tensor in derivative(inner, rule.defined.get(x), like)]
         return routine(inner, parameters, results)
 
-    jvp = block.jvp and lowered(block.jvp, inputs, floats(outputs))
-    vjp = block.vjp and lowered(block.vjp, floats(outputs), inputs)
+    jvp = lowered(block.jvp, inputs, floats(outputs)) if block.jvp else None
+    vjp = lowered(block.vjp, floats(outputs), inputs) if block.vjp else None
     script, others = Script(context.stage), dict[Tensor, None]()
 
     def close(rule: Routine) -> Routine:

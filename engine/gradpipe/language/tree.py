@@ -30,7 +30,7 @@ class Place:
         return self.error(f"{what}; the limit is {limit} (the setting {setting})", "too_large")
 
 
-Role = Literal["input", "param", "size", "map", "scan", "scatter", "loop", "root", "ode", "variable", "argument"]
+Role = Literal["input", "param", "size", "map", "scan", "scatter", "loop", "root", "ode", "if", "variable", "argument"]
 
 
 @dataclass(frozen=True, eq=False)

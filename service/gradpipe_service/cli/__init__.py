@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from gradpipe.errors import Error
 from gradpipe_service.cli.check import check
 from gradpipe_service.cli.explain import explain
+from gradpipe_service.cli.importing import import_model
 from gradpipe_service.cli.key import key
 from gradpipe_service.cli.minimize import minimize
 from gradpipe_service.cli.publish import publish
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 for command in serve, run, explain, check, minimize, sample, publish, key, store:
     app.command()(command)
+app.command("import")(import_model)
 
 
 def main() -> None:

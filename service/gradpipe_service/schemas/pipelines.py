@@ -5,6 +5,7 @@ from typing import Literal
 from gradpipe.language.models import Pipeline
 from gradpipe.results import Signature, TensorSpec
 from gradpipe_service.schemas.base import Page, Reply
+from gradpipe_service.schemas.tensors import StoredTensor
 
 Target = Literal["auto", "cpu", "cuda"]
 Route = Literal["forward", "gradient", "jvp", "hvp", "jacobian", "hessian"]
@@ -21,6 +22,11 @@ class Compiled(Reply):
     gradient_signature: Signature
     """The inputs and outputs of a gradient with `layout: per_output`."""
     seconds: float
+
+
+class CompiledImport(Compiled):
+    weights: dict[str, StoredTensor]
+    """The model's own tensors, by input. Give each `ref` in a run, or bind them by publishing a model."""
 
 
 class PipelineDetail(Compiled):

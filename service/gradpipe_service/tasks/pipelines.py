@@ -13,6 +13,8 @@ from gradpipe_service.parsing import parse_with_unique_keys
 from gradpipe_service.payloads import Payload
 from gradpipe_service.schemas.pipelines import Compiled, Route, Target
 from gradpipe_service.store.pipelines import StoredPipeline
+from gradpipe_service.store.tensors import PackedTensor
+from gradpipe_service.tasks.tensors import pack_upload
 from gradpipe_service.workers.channel import Targets
 from gradpipe_service.workers.context import Context
 
@@ -45,6 +47,19 @@ def compile_pipeline(
     )
     record = reply.model_dump() | {"pipeline": pipeline.document(), "created_at": time.time()}
     return reply, StoredPipeline(compiled.id, to_json(record))
+
+
+def import_onnx(context: Context, body: Payload) -> tuple[bytes, dict[str, PackedTensor]]:
+    """The pipeline's text, and its weights."""
+    from gradpipe.importing.onnx import import_file
+
+    settings = context.settings
+    pipeline, weights = import_file(bytes(body), settings)
+    if len(text := to_json(pipeline)) > settings.max_pipeline_bytes:
+        raise settings.too_large(
+            f"The model's pipeline has {len(text)} bytes", "max_pipeline_bytes", "Split the model."
+        )
+    return text, {name: pack_upload(context, array) for name, array in weights.items()}
 
 
 def build(context: Context, order: bytes) -> bytes:

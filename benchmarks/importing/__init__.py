@@ -1,0 +1,1 @@
+"""How much can be imported, and how fast it then runs."""
