@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: serve test fuzz deblur bench sdks sdk-test image-test cluster gpu-test arm-test lock
+.PHONY: serve test fuzz deblur bench playground sdks sdk-test image-test cluster gpu-test arm-test lock
 
 serve: .venv/.serve
 	$(BIN)/gradpipe serve $(ARGS)
@@ -11,6 +11,7 @@ test: .venv/.test
 	for script in scripts/install-*.sh; do $$script || exit 1; done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	npm run --prefix tools/playground --silent check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -34,6 +35,12 @@ gpu-test: .venv/.test
 
 arm-test: | $(BIN)/pip
 	PYTHON=$(BIN)/python scripts/test-arm.sh $(ARGS)
+
+# Formats the page's own files, and bundles its libraries again. Serving the page needs neither this nor Node.
+playground:
+	npm ci --prefix tools/playground --no-audit --no-fund
+	npm run --prefix tools/playground format
+	npm run --prefix tools/playground vendor
 
 sdks: .venv/.test
 	openapi/generate.sh $(ARGS)

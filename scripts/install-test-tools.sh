@@ -2,10 +2,11 @@
 # Installs what the browser and SDK tests need beside Python packages. It does nothing when all is there.
 set -eu
 
-typescript="$(dirname "$0")/../openapi/typescript"
+root="$(dirname "$0")/.."
 
 missing=""
 command -v chromium >/dev/null || missing="chromium"
+command -v firefox-esr >/dev/null || command -v firefox >/dev/null || missing="$missing firefox-esr"
 command -v npm >/dev/null || missing="$missing npm"
 command -v curl >/dev/null || missing="$missing curl"
 if [ -n "$missing" ]; then
@@ -18,5 +19,7 @@ if [ -n "$missing" ]; then
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 fi
 
-[ "$typescript/node_modules/.package-lock.json" -nt "$typescript/package-lock.json" ] ||
-    npm ci --prefix "$typescript" --no-audit --no-fund
+for project in "$root/openapi/typescript" "$root/tools/playground"; do
+    [ "$project/node_modules/.package-lock.json" -nt "$project/package-lock.json" ] ||
+        npm ci --prefix "$project" --no-audit --no-fund
+done

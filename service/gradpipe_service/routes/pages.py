@@ -16,7 +16,7 @@ if not EXAMPLES.is_dir():
     EXAMPLES = PLAYGROUND.parents[2] / "examples" / "pipelines"
 
 STATIC = {
-    **{path.name: path for path in PLAYGROUND.iterdir() if path.is_file()},
+    **{path.relative_to(PLAYGROUND).as_posix(): path for path in PLAYGROUND.rglob("*") if path.is_file()},
     **{path.name: path for path in SWAGGER_UI.glob("swagger-ui*")},
     **{f"pipelines/{path.name}": path for path in EXAMPLES.glob("*.json")},
 }
