@@ -1,0 +1,31 @@
+// Work from what the service holds: a model, or an ONNX file once it is imported.
+
+import { tidy } from "../editor/tidy.js";
+import { getText, get, post } from "../service/api.js";
+import { handleOf, load } from "../service/store.js";
+import { inputFrom } from "../data/values.js";
+import { sizeOf } from "../tensors/tensor.js";
+import { parse, stringify } from "../vendor/lossless-json.js";
+import { newWork } from "./work.js";
+
+/** `tensors` are stored ones, by input. A single number becomes text, so that it can be edited. */
+export async function fromPipeline(id, title, tensors = {}) {
+  const source = tidy(stringify(parse(await getText(`v1/pipelines/${id}`)).pipeline));
+  const input = async ([name, tensor]) => [
+    name,
+    sizeOf(tensor) === 1 ? inputFrom(await load(tensor), title) : { file: { name: title, tensor: handleOf(tensor) } },
+  ];
+  const inputs = Object.fromEntries(await Promise.all(Object.entries(tensors).map(input)));
+  return newWork({ title, source, stored: { id, source }, inputs });
+}
+
+/** `label` is `NAME` or `NAME@VERSION`. */
+export async function fromModel(label) {
+  const { name, version, pipeline, inputs } = await get(`v1/models/${encodeURIComponent(label)}`);
+  return fromPipeline(pipeline, `${name}@${version}`, inputs);
+}
+
+export async function fromOnnx(file) {
+  const { id, weights } = await post("v1/pipelines/onnx", file);
+  return fromPipeline(id, file.name, weights);
+}
