@@ -27,7 +27,7 @@ async function write(record) {
   let isFree;
   const replace = (old) => {
     isFree = !old || old.writer === record.writer || old.savedAt === record.follows;
-    return isFree ? record : old;
+    return isFree && !(old?.writer === record.writer && old.savedAt > record.savedAt) ? record : old;
   };
   await update(record.id, replace, store);
   return isFree;

@@ -4,6 +4,8 @@
 //   typed    an input's text changed      bound     a file or a column was bound or dropped
 //   edited   any change to keep           declared  the pipeline's inputs changed
 //   checked  the text has been checked    key, tab  the API key or the open tab changed
+//   ran      a run has its results        outdated  those are no longer of the work as it is
+//   saved    the browser has kept an edit
 
 export let work;
 
