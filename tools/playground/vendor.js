@@ -14,7 +14,7 @@ const BUNDLES = {
     "@codemirror/lint": "setDiagnostics",
     "@codemirror/search": "searchKeymap",
     "@codemirror/state": "EditorState",
-    "@codemirror/view": "Decoration, EditorView, ViewPlugin, highlightSpecialChars, keymap, lineNumbers",
+    "@codemirror/view": "Decoration, EditorView, highlightSpecialChars, keymap, lineNumbers",
     "@lezer/highlight": "tags",
   },
   dagre: { "@dagrejs/dagre": "Graph, layout" },

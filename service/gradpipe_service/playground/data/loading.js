@@ -24,7 +24,9 @@ async function loadTensor(work, spec, file) {
     const isScaled = work.inputs.get(spec.name)?.file?.picture?.isScaled ?? false;
     loaded.picture = { original: handleOf(stored), channels: channelChoices(stored, spec)[0][0], isScaled };
   }
-  loaded.tensor = await (loaded.picture ? converted(loaded.picture, spec) : withRank(handleOf(stored), spec.shape.length));
+  loaded.tensor = await (loaded.picture
+    ? converted(loaded.picture, spec)
+    : withRank(handleOf(stored), spec.shape.length));
   if (loaded.tensor.shape.length !== spec.shape.length) {
     throw new Problem({ detail: `${file.name} holds ${describe(stored)}, but ${spec.name} is ${describe(spec)}.` });
   }

@@ -6,7 +6,8 @@ import { isFloat, sizeOf } from "../tensors/tensor.js";
 const LUMA = [0.299, 0.587, 0.114]; // ITU-R BT.601
 const WHITE = { uint8: 255, uint16: 65535 };
 
-export const isPicture = ({ dtype, shape }) => dtype in WHITE && (shape.length === 2 || (shape.length === 3 && shape[2] <= 4));
+export const isPicture = ({ dtype, shape }) =>
+  dtype in WHITE && (shape.length === 2 || (shape.length === 3 && shape[2] <= 4));
 
 /** The ways to give this picture to this input, as values and their texts. The first is the usual one. */
 export function channelChoices({ shape }, spec) {
@@ -33,7 +34,8 @@ export async function converted({ original, channels, isScaled }, spec) {
     grey: [shape.slice(0, 2), (i) => LUMA.reduce((sum, weight, k) => sum + weight * data[step * i + k], 0)],
   }[channels] ?? [shape.slice(0, 2), (i) => data[step * i + Number(channels)]];
   const length = sizeOf({ shape: outShape });
-  if (!isFloat(spec)) return keep({ dtype, shape: outShape, data: new data.constructor(length).map((_, i) => Math.round(at(i))) });
+  if (!isFloat(spec))
+    return keep({ dtype, shape: outShape, data: new data.constructor(length).map((_, i) => Math.round(at(i))) });
   const scale = isScaled ? WHITE[dtype] : 1;
   const values = spec.dtype === "float64" ? new Float64Array(length) : new Float32Array(length);
   return keep({ dtype: spec.dtype, shape: outShape, data: values.map((_, i) => at(i) / scale) });

@@ -96,7 +96,8 @@ export class Row {
       });
     const ways = channelChoices(file.picture.original, this.#spec);
     return [
-      ways.length > 1 && choice(`Channels of ${name}`, ways, file.picture.channels, (channels) => convert({ channels })),
+      ways.length > 1 &&
+        choice(`Channels of ${name}`, ways, file.picture.channels, (channels) => convert({ channels })),
       isFloat(this.#spec) &&
         checkbox("scale to 0–1", file.picture.isScaled, (isScaled) => convert({ isScaled }), `Scale ${name} to 0–1`),
     ];

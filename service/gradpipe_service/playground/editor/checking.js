@@ -17,7 +17,7 @@ const IN_PIPELINE = /^\/(inputs(\/\d|$)|stages|outputs|params|estimates|function
 export let outline = null;
 
 let timer;
-let isChecking = false;
+let underWay = null;
 
 function spanOf({ code, span, pointer, column, source }) {
   if (source !== work.source) return null;
@@ -37,6 +37,11 @@ function showVerdict(text) {
   show(byId("verdict"), text);
 }
 
+function showOutline() {
+  const stages = outline.graph.filter(({ kind }) => kind !== "input");
+  showVerdict([html("span", { class: "good" }, "✓ "), counted(stages.length, "stage")]);
+}
+
 async function checkOnce(source) {
   try {
     requireJson(source);
@@ -44,27 +49,33 @@ async function checkOnce(source) {
     const reply = await post("playground/outline", source);
     if (source !== work.source) return;
     outline = { ...reply, source };
-    const stages = reply.graph.filter(({ kind }) => kind !== "input");
-    showVerdict([html("span", { class: "good" }, "✓ "), counted(stages.length, "stage")]);
+    showOutline();
   } catch (error) {
     if (askForKey(error)) showVerdict("Not checked yet");
     else if (source === work.source) showFault(error, spanOf(Object.assign(error, { source })));
   }
 }
 
-/** One at a time, so that quick typing doesn't queue up work on the service. */
-async function check() {
-  if (isChecking) return;
-  isChecking = true;
-  const [checked, { source, isForeign }] = [work, work];
-  await checkOnce(source);
-  isChecking = false;
-  if (checked !== work || source !== work.source || isForeign !== work.isForeign) await check();
-  else emit("checked");
+async function checkUntilCurrent() {
+  for (let checked, source, isForeign; checked !== work || source !== work.source || isForeign !== work.isForeign;) {
+    [checked, { source, isForeign }] = [work, work];
+    await checkOnce(source);
+  }
+  emit("checked");
 }
 
-/** Takes away a fault that a run found, which other inputs may mend. */
-export const checkAgain = () => (outline?.source !== work.source || byId("source-problem").firstChild) && check();
+/** One at a time, so that quick typing doesn't queue up work on the service. */
+function check() {
+  clearTimeout(timer);
+  return (underWay ??= checkUntilCurrent().finally(() => (underWay = null)));
+}
+
+/** Leaves no check to come. It also takes away a fault that a run found, which other inputs may mend. */
+export function checkAgain() {
+  clearTimeout(timer);
+  if (underWay || outline?.source !== work.source) return check();
+  showOutline();
+}
 
 export function startChecking() {
   on("opened", () => {
@@ -77,7 +88,7 @@ export function startChecking() {
     show(byId("verdict"));
     timer = setTimeout(check, PAUSE_MILLISECONDS);
   });
-  on("key", checkAgain);
+  on("key", () => work && check());
   ownProblems((error) => {
     const span = spanOf(error);
     if (span) scrollTo(span);

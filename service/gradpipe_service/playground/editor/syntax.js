@@ -62,7 +62,8 @@ export function locate(text, pointer, column) {
     node = child;
   }
   const end = node.offset + node.length;
-  if (!column || node.type !== "string") return { from: (node.parent?.type === "property" ? node.parent : node).offset, to: end };
+  if (!column || node.type !== "string")
+    return { from: (node.parent?.type === "property" ? node.parent : node).offset, to: end };
   // A column counts the characters of the decoded string, where an escape or a surrogate pair is one.
   const characters = text.slice(node.offset + 1, end).match(/\\ud[89ab]..\\u....|\\u....|\\.|./gisu);
   const from = Math.min(node.offset + 1 + characters.slice(0, column - 1).join("").length, end - 1);

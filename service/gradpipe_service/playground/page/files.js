@@ -1,6 +1,7 @@
 // Files on the user's disk, in and out.
 
-import { html } from "./dom.js";
+import { byId, html } from "./dom.js";
+import { attempt } from "./problems.js";
 import { button } from "./widgets.js";
 
 /** A button that passes the picked file to `onFile`, even if it is the same file as last time. */
@@ -38,4 +39,7 @@ export function download(name, content) {
 
 /** `make()` gives the content, or a promise of it. */
 export const downloadButton = (name, make, text = name.split(".").at(-1).toUpperCase()) =>
-  button(text, async () => download(name, await make()), { class: "quiet", "aria-label": `Download ${name}` });
+  button(text, () => attempt(byId("page-problem"), async () => download(name, await make())), {
+    class: "quiet",
+    "aria-label": `Download ${name}`,
+  });

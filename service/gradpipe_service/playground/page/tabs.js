@@ -18,9 +18,11 @@ export function openTab(view) {
   emit("tab");
 }
 
-/** On a narrow screen the views lie below the editor. */
+/** On a narrow screen the views lie below the editor. Focus that the change would hide goes to the new tab. */
 export function bringIntoView(view) {
+  const focusedView = document.activeElement.closest("[role=tabpanel]");
   openTab(view);
+  if (focusedView?.hidden) tabs.find((tab) => viewOf(tab) === view).focus({ preventScroll: true });
   const { top } = byId("views").getBoundingClientRect();
   if (top < 0 || top > innerHeight / 2) byId("views").scrollIntoView();
 }

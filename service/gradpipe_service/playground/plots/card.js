@@ -42,7 +42,11 @@ function viewsOf(tensor) {
   const asNumbers = ["Numbers", numbers, Math.min(shape.length, 2)];
   const plots = [
     isColour(tensor) && ["Colour", picture, 3],
-    (shape.length === 1 || (shape.at(-1) <= MOST_LINES && shape.at(-2) > 4 * MOST_LINES)) && ["Plot", lines, asNumbers[2]],
+    (shape.length === 1 || (shape.at(-1) <= MOST_LINES && shape.at(-2) > 4 * MOST_LINES)) && [
+      "Plot",
+      lines,
+      asNumbers[2],
+    ],
     shape.length > 1 && ["Picture", picture, 2],
   ].filter(Boolean);
   return shape.every((extent) => extent <= FEW) ? [asNumbers, ...plots] : [...plots, asNumbers];
@@ -64,15 +68,21 @@ function sliced(name, tensor, [, draw, axes]) {
 }
 
 /** Of a figure's canvas, on white or the page's own colour. */
-export const pictureButton = (file, figure) =>
-  downloadButton(`${file}.png`, () => {
-    const drawn = figure.querySelector("canvas");
-    const canvas = html("canvas", { width: drawn.width, height: drawn.height });
-    const pen = Object.assign(canvas.getContext("2d"), { fillStyle: getComputedStyle(document.body).getPropertyValue("--panel") });
-    pen.fillRect(0, 0, canvas.width, canvas.height);
-    pen.drawImage(drawn, 0, 0);
-    return new Promise((resolve) => canvas.toBlob(resolve));
-  });
+export const pictureButton = (file, figure, text) =>
+  downloadButton(
+    `${file}.png`,
+    () => {
+      const drawn = figure.querySelector("canvas");
+      const canvas = html("canvas", { width: drawn.width, height: drawn.height });
+      const pen = Object.assign(canvas.getContext("2d"), {
+        fillStyle: getComputedStyle(document.body).getPropertyValue("--panel"),
+      });
+      pen.fillRect(0, 0, canvas.width, canvas.height);
+      pen.drawImage(drawn, 0, 0);
+      return new Promise((resolve) => canvas.toBlob(resolve));
+    },
+    text,
+  );
 
 export const figure = (label, caption, ...content) =>
   html("figure", { class: "card", "aria-label": label }, html("figcaption", {}, caption), content);
@@ -81,7 +91,10 @@ export const figure = (label, caption, ...content) =>
 export function card(name, tensor, file = name) {
   const [flat, body] = [squeezed(tensor), html("div", { class: "body" })];
   const caption = [html("span", { class: "name" }, name), html("span", { class: "type" }, describe(tensor))];
-  const files = [downloadButton(`${file}.csv`, () => toCsv(tensor)), downloadButton(`${file}.npy`, () => toNpy(tensor))];
+  const files = [
+    downloadButton(`${file}.csv`, () => toCsv(tensor)),
+    downloadButton(`${file}.npy`, () => toNpy(tensor)),
+  ];
   if (sizeOf(tensor) < 2) {
     show(body, sizeOf(tensor) ? html("p", { class: "scalar" }, elementText(tensor, 0)) : hint("It has no elements."));
     return figure(name, [caption, actionRow(files)], body);
@@ -91,7 +104,12 @@ export function card(name, tensor, file = name) {
     show(body, sliced(name, flat, views[position]));
     png.hidden = views[position][1] === numbers;
   };
-  const chooser = choice(`View of ${name}`, views.map(([title], position) => [position, title]), 0, showView);
+  const chooser = choice(
+    `View of ${name}`,
+    views.map(([title], position) => [position, title]),
+    0,
+    showView,
+  );
   png.hidden = true;
   whenSeen(body, () => showView(chooser.value));
   const element = figure(name, [caption, actionRow(chooser, files, png)], body);
@@ -104,6 +122,10 @@ export function cards(tensors, title = String, file = String) {
   const groups = Map.groupBy(tensors, ([, tensor]) => (sizeOf(tensor) < 2 ? "scalars" : "arrays"));
   const grid = (kind) =>
     groups.has(kind) &&
-    html("div", { class: `cards ${kind}` }, groups.get(kind).map(([name, tensor]) => card(title(name), tensor, file(name))));
+    html(
+      "div",
+      { class: `cards ${kind}` },
+      groups.get(kind).map(([name, tensor]) => card(title(name), tensor, file(name))),
+    );
   return [grid("scalars"), grid("arrays")];
 }

@@ -47,7 +47,8 @@ function plotOf({ x, series, xLabel, height = 170, isLogarithmic, isBare, hasLeg
 
   const hasBars = series[0].style === "bars";
   const xMargin = hasBars ? 0.6 / Math.max(positions.length - 1, 1) : 0.015;
-  const xLabelWidth = (_plot, _axis, low, high) => widest([low, high].map((end) => across.label(end, (high - low) / 20)));
+  const xLabelWidth = (_plot, _axis, low, high) =>
+    widest([low, high].map((end) => across.label(end, (high - low) / 20)));
   const options = {
     width,
     height,
@@ -63,7 +64,10 @@ function plotOf({ x, series, xLabel, height = 170, isLogarithmic, isBare, hasLeg
       axis(up, undefined, { show: !isBare, space: 28, size: (_, labels) => Math.ceil(widest(labels)) + 12 }),
     ],
     series: [
-      { label: xLabel ?? "index", value: (_plot, _placed, _series, i) => (i == null ? "" : brief(positions[order[i]], 7)) },
+      {
+        label: xLabel ?? "index",
+        value: (_plot, _placed, _series, i) => (i == null ? "" : brief(positions[order[i]], 7)),
+      },
       ...series.map((each, position) => seriesOptions(each, position, order)),
     ],
     bands: band ? [{ series: band.map((position) => position + 1), fill: `${colour("series-0")}33` }] : [],

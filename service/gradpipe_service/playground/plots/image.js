@@ -14,7 +14,8 @@ const RAMPS = {
 };
 const NOT_FINITE = [255, 0, 255];
 
-export const isColour = (tensor) => tensor.shape.length >= 3 && [3, 4].includes(tensor.shape.at(-1)) && !isComplex(tensor);
+export const isColour = (tensor) =>
+  tensor.shape.length >= 3 && [3, 4].includes(tensor.shape.at(-1)) && !isComplex(tensor);
 
 function shade(ramp, share) {
   const place = Math.min(Math.max(share, 0), 1) * (ramp.length - 1);
@@ -82,5 +83,10 @@ export function picture(name, tensor) {
     hasGaps && "Magenta is NaN or infinite.",
     stride > 1 && `One row and column in ${stride} is drawn.`,
   ].filter(Boolean);
-  return [canvas, html("div", { class: "scale" }, end(low), bar, end(high)), reading, notes.length > 0 && hint(notes.join(" "))];
+  return [
+    canvas,
+    html("div", { class: "scale" }, end(low), bar, end(high)),
+    reading,
+    notes.length > 0 && hint(notes.join(" ")),
+  ];
 }

@@ -36,7 +36,7 @@ export async function post(path, body, signal) {
 /** The items on all the pages of a list. */
 export async function list(path) {
   const items = [];
-  for (let cursor = ""; cursor !== undefined; ) {
+  for (let cursor = ""; cursor !== undefined;) {
     const page = await get(`${path}?limit=1000${cursor && `&cursor=${cursor}`}`);
     items.push(...page.items);
     cursor = page.next_cursor;
@@ -47,7 +47,7 @@ export async function list(path) {
 /** The data of each server-sent event. EventSource would do, but it can't send a key. */
 export async function* events(path, signal) {
   const reader = (await send(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let unfinished = ""; ; ) {
+  for (let unfinished = ""; ;) {
     const { done, value } = await reader.read().catch(unreachable);
     if (done) return;
     const lines = (unfinished + value).split("\n");

@@ -34,3 +34,11 @@ export function toStep(value, step) {
   const exponent = (of) => Number(Math.abs(of).toExponential().split("e")[1]);
   return brief(value, Math.min(Math.max(exponent(value) - exponent(step) + 1, 1), 17));
 }
+
+/** To two digits of its `error`, and never to less than a whole number. */
+export function toError(value, error) {
+  if (!(error > 0 && error < Infinity) || !Number.isFinite(value)) return String(value);
+  const decimals = 1 - Math.floor(Math.log10(error));
+  const isPlain = decimals <= 9 && Math.abs(value) < 1e15 && error > Math.abs(value) * 1e-15;
+  return isPlain ? value.toFixed(Math.max(decimals, 0)) : toStep(value, error / 10);
+}

@@ -14,7 +14,11 @@ const listing = (label, code) => scroller(label, html("pre", {}, code));
 
 const VIEWS = {
   adjoint: ({ adjoint }) => [
-    heading("Adjoint", "the gradient, as derived", downloadButton("adjoint.txt", () => adjoint)),
+    heading(
+      "Adjoint",
+      "the gradient, as derived",
+      downloadButton("adjoint.txt", () => adjoint),
+    ),
     listing("Adjoint's code", adjoint),
   ],
   kernels: ({ kernels }) => {

@@ -37,7 +37,11 @@ function edge({ points, title }) {
   const middle = (a, b) => `${(a.x + b.x) / 2} ${(a.y + b.y) / 2}`;
   const bends = rest.slice(0, -1).map((point, i) => `Q${point.x} ${point.y} ${middle(point, rest[i + 1])}`);
   const d = `M${first.x} ${first.y}${bends.join("")}L${rest.at(-1).x} ${rest.at(-1).y}`;
-  return svg("path", { d, fill: "none", stroke: colour("faint"), "marker-end": "url(#arrow)" }, svg("title", {}, title));
+  return svg(
+    "path",
+    { d, fill: "none", stroke: colour("faint"), "marker-end": "url(#arrow)" },
+    svg("title", {}, title),
+  );
 }
 
 function node({ name, kind, note, isOutput, x, y, width, height }) {

@@ -58,7 +58,11 @@ async function evaluate(snapshot, signal) {
 function draw({ path, loss, request, reply }) {
   const gradients = loss && [
     heading("Gradients", `of ${loss.shape.length ? `sum(${loss.name})` : loss.name}`),
-    cards(decodeAll(reply.gradients), (name) => `∂${name}`, (name) => `d_${name}`),
+    cards(
+      decodeAll(reply.gradients),
+      (name) => `∂${name}`,
+      (name) => `d_${name}`,
+    ),
     gradientCheck(path, request.inputs),
   ];
   show(shown, warnings(reply.warnings), heading("Outputs"), cards(decodeAll(reply.outputs)), gradients);

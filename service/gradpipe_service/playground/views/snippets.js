@@ -39,7 +39,9 @@ function tensorLiteral(value, isComplex) {
   if (value?.base64 !== undefined) {
     const tensor = decode({ ...value, shape: value.shape.map(Number) });
     const isOnes = tensor.data.every((element) => element === 1) && !isComplex;
-    return isOnes ? `np.ones(${literal(value.shape)})` : tensorLiteral(parse(toLiteral(tensor)), value.dtype.startsWith("complex"));
+    return isOnes
+      ? `np.ones(${literal(value.shape)})`
+      : tensorLiteral(parse(toLiteral(tensor)), value.dtype.startsWith("complex"));
   }
   if (value?.data) return `np.reshape(${tensorLiteral(value.data, isComplex)}, ${literal(value.shape ?? [-1])})`;
   if (isComplex) return `np.array(${literal(value)}, float).view(complex)[..., 0]`;
@@ -80,5 +82,10 @@ export function startSnippets() {
     show(stale);
     show(shown, copyable("Python", python({ ...call, url })), copyable("curl", curl({ ...call, url })));
   });
-  on("outdated", () => show(stale, staleNote("This call is from before your last change.", "Run again", () => run())));
+  on("outdated", () =>
+    show(
+      stale,
+      staleNote("This call is from before your last change.", "Run again", () => run()),
+    ),
+  );
 }

@@ -13,7 +13,8 @@ const mapValues = (object, change) =>
 const typed = (values) => mapValues(values, (value) => ({ text: JSON.stringify(value).replaceAll(",", ", ") }));
 
 function withTable(name, columns, values) {
-  const handle = (list) => encode({ dtype: "float64", shape: [list.length], data: doubles(list.length, (i) => list[i]) });
+  const handle = (list) =>
+    encode({ dtype: "float64", shape: [list.length], data: doubles(list.length, (i) => list[i]) });
   return {
     table: { name, columns: mapValues(columns, handle), warnings: [] },
     inputs: { ...typed(values), ...mapValues(columns, (_, column) => ({ column })) },

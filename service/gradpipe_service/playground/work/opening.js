@@ -42,7 +42,9 @@ export function chooseWork() {
   const take = (make) =>
     attempt(problem, async () => {
       status.textContent = "Opening…";
-      const next = await Promise.resolve().then(make).finally(() => (status.textContent = ""));
+      const next = await Promise.resolve()
+        .then(make)
+        .finally(() => (status.textContent = ""));
       dialog.close();
       await adopt(next);
     });
@@ -51,7 +53,12 @@ export function chooseWork() {
     const row = ({ id, title, savedAt }) => {
       const forget = () => confirm(`Delete “${title}” from this browser?`) && forgetWork(id).then(showKept);
       const action = id === work.id ? html("small", {}, "open") : quietButton("Delete", `Delete ${title}`, forget);
-      return item(title || "Untitled", when(savedAt), id === work.id ? () => dialog.close() : visit("work", id), action);
+      return item(
+        title || "Untitled",
+        when(savedAt),
+        id === work.id ? () => dialog.close() : visit("work", id),
+        action,
+      );
     };
     show(kept, items((await keptTitles()).map(row), "What you edit is kept here, in this browser."));
   }
