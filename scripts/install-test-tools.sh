@@ -2,7 +2,7 @@
 # Installs what the browser and SDK tests need beside Python packages. It does nothing when all is there.
 set -eu
 
-root="$(dirname "$0")/.."
+root="$(cd "$(dirname "$0")/.." && pwd)"
 
 missing=""
 command -v chromium >/dev/null || missing="chromium"
@@ -18,6 +18,10 @@ if [ -n "$missing" ]; then
     $as_root apt-get update -qq
     $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 fi
+
+# Debian has no driver for its Firefox, and Playwright drives only a build of its own.
+[ -x "$root/build/geckodriver/bin/geckodriver" ] ||
+    micromamba create --yes --quiet --prefix "$root/build/geckodriver" --override-channels --channel conda-forge geckodriver
 
 for project in "$root/openapi/typescript" "$root/tools/playground"; do
     [ "$project/node_modules/.package-lock.json" -nt "$project/package-lock.json" ] ||

@@ -63,7 +63,7 @@ export class Row {
     const { name, shape } = this.#spec;
     const frame = html("div", { class: "preview" });
     const drawSketch = (text = "") => {
-      const tensor = shape.length && text.length < LONGEST_SKETCHED && sketchLiteral(text);
+      const tensor = shape.length > 0 && text.length < LONGEST_SKETCHED && sketchLiteral(text);
       show(frame, tensor && tensor.data.length > 1 && sketch(name, tensor));
     };
     const onInput = (text) => {
