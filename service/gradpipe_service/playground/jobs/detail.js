@@ -1,5 +1,7 @@
 // One job: its progress while it runs, and its results afterwards.
 
+import { declaredInputs } from "../data/declared.js";
+import { boundTensor, unknownsOf } from "../data/values.js";
 import { byId, html, show } from "../page/dom.js";
 import { downloadButton } from "../page/files.js";
 import { attempt, problemSlot, showProblem } from "../page/problems.js";
@@ -24,11 +26,20 @@ const AWAY = "The service doesn't answer. The page rejoins the job as soon as it
 let following = new AbortController();
 let noteOrigin = () => {};
 
-/** Why the job is not of the pipeline in the editor, if it isn't. */
+/** Whether the inputs that a job held still have the same values in `work`. */
+function hasSameData(then) {
+  const specs = declaredInputs(then.source);
+  const unknowns = unknownsOf(then, specs);
+  const value = (of, name) => JSON.stringify(boundTensor(of, name) ?? of.inputs.get(name)?.text, ["ref", "base64"]);
+  return specs.every((spec) => unknowns.includes(spec) || value(then, spec.name) === value(work, spec.name));
+}
+
+/** Why the job is not of the work on the screen, if it isn't. */
 function distance(origin) {
   if (!origin) return "This job was started elsewhere.";
   if (origin.workId !== work?.id) return `This job belongs to other work, “${origin.work.title}”.`;
-  return origin.work.source !== work.source && "This job is of an earlier version of the pipeline.";
+  if (origin.work.source !== work.source) return "This job is of an earlier version of the pipeline.";
+  return !hasSameData(origin.work) && "This job is of earlier data.";
 }
 
 function facts({ seconds, divergences, violation, ...job }) {
@@ -96,4 +107,4 @@ export async function showJob(id, listeners) {
   await present(id, listeners, signal, problem).catch((error) => signal.aborted || showProblem(problem, error));
 }
 
-on("opened source", () => noteOrigin());
+on("opened source typed bound", () => noteOrigin());

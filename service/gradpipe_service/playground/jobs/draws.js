@@ -8,7 +8,7 @@ import { span } from "../plots/axes.js";
 import { figure, pictureButton } from "../plots/card.js";
 import { chart } from "../plots/chart.js";
 import { rowsToCsv, toNpy } from "../tensors/formats.js";
-import { brief, elementText, toError } from "../tensors/numbers.js";
+import { elementText, toError } from "../tensors/numbers.js";
 import { decodeAll, doubles, elementName, magnitudes, sizeOf, strided } from "../tensors/tensor.js";
 import { adoptButton } from "./adopting.js";
 import { elementRows } from "./estimates.js";
@@ -48,8 +48,8 @@ function elementCard([name, tensor, position]) {
     show(right, traces(label, values, tensor.shape));
   });
   const pictures = [
-    pictureButton(`${label} histogram`, left, "Histogram"),
-    pictureButton(`${label} traces`, right, "Traces"),
+    pictureButton(`${label} histogram`, left, "Histogram PNG"),
+    pictureButton(`${label} traces`, right, "Traces PNG"),
   ];
   return figure(label, [html("span", { class: "name" }, label), actionRow(pictures)], body);
 }
@@ -105,7 +105,7 @@ export function drawsView(job, origin) {
   const statistics = (name, i) => STATISTICS.map((statistic) => summary.get(name).get(statistic).data[i]);
   const rounded = ([name, mean, sd, bulk, tail, rHat]) => {
     const mixing = html("span", { class: rHat > 1.01 ? "bad" : null }, rHat.toFixed(3));
-    return [name, toError(mean, sd), brief(sd, 2), bulk.toFixed(0), tail.toFixed(0), mixing];
+    return [name, toError(mean, sd), toError(sd, sd), bulk.toFixed(0), tail.toFixed(0), mixing];
   };
   const [columns, rows] = [["name", ...STATISTICS], elementRows(means, statistics)];
   const inputs = origin ? declaredInputs(origin.work.source).map(({ name }) => name) : [];
@@ -116,7 +116,7 @@ export function drawsView(job, origin) {
       "Summary",
       null,
       downloadButton("summary.csv", () => rowsToCsv([columns, ...rows])),
-      adoptButton("Use the means as inputs", means),
+      adoptButton("Use the means as inputs", means, origin),
     ),
     table("Summary", columns, rows.slice(0, MOST_LISTED).map(rounded)),
     rows.length > MOST_LISTED && hint("These are the first. The download has them all."),

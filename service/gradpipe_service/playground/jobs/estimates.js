@@ -5,7 +5,7 @@ import { downloadButton } from "../page/files.js";
 import { heading, table } from "../page/widgets.js";
 import { cards } from "../plots/card.js";
 import { rowsToCsv } from "../tensors/formats.js";
-import { brief, elementText, toError } from "../tensors/numbers.js";
+import { elementText, toError } from "../tensors/numbers.js";
 import { decode, decodeAll, elementName, isComplex, magnitudes, sizeOf } from "../tensors/tensor.js";
 import { adoptButton } from "./adopting.js";
 import { overlay } from "./overlay.js";
@@ -28,7 +28,7 @@ export function estimatesView(job, origin, lossCurve) {
     const [text, tensor] = [exactCells(name, i), solution.get(name)];
     if (!errors.size || isComplex(tensor)) return text;
     const error = errors.get(name).data[i];
-    return [html("span", { title: text[0] }, toError(tensor.data[i], error)), `± ${brief(error, 2)}`];
+    return [html("span", { title: text[0] }, toError(tensor.data[i], error)), `± ${toError(error, error)}`];
   };
   const chosen = (tensors, isListed) =>
     new Map([...tensors].filter(([, each]) => sizeOf(each) <= MOST_LISTED === isListed));
@@ -37,7 +37,7 @@ export function estimatesView(job, origin, lossCurve) {
   const curves = [...outputs].filter(([, tensor]) => tensor.shape.length === 1 && !isComplex(tensor));
   const residuals = job.method === "least_squares" && curves[0]?.[0] === [...outputs.keys()][0] && curves.shift()?.[0];
   return [
-    heading("Estimates", null, csv, adoptButton("Use as inputs", solution)),
+    heading("Estimates", null, csv, adoptButton("Use as inputs", solution, origin)),
     rows.length > 0 && table("Estimates", columns, rows),
     cards(chosen(solution, false)),
     cards(

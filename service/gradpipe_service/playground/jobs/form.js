@@ -88,12 +88,14 @@ function options(method) {
 function draw() {
   const method = methodOf(work, outline?.outputs);
   const methods = [...METHODS].map(([name, { title }]) => [name, title]);
+  const isOpenEnded = !outline && !METHODS.has(work.method);
+  if (isOpenEnded) methods.unshift(["", "As the first output suggests"]);
   const first = outline ? html("code", {}, outline.outputs[0].name) : null;
   show(
     settings,
     heading("Method"),
-    choice("Method", methods, method, (chosen) => ((work.method = chosen), changed(), draw())),
-    hint("The first output", first && [", ", first, ","], ` must be ${METHODS.get(method).needs}.`),
+    choice("Method", methods, isOpenEnded ? "" : method, (chosen) => ((work.method = chosen), changed(), draw())),
+    !isOpenEnded && hint("It takes the first output", first && [", ", first, ","], ` as ${METHODS.get(method).needs}.`),
     unknowns(),
     takesConstraints(method) && constraints(),
     options(method),

@@ -73,6 +73,7 @@ class Overlay {
     if (!y) return show(this.#frame, hint(`The residuals are not linear in ${data}. Add the curve to the outputs.`));
     if (y.length !== seen.length || (x && x.length !== y.length))
       return show(this.#frame, hint("Their lengths differ."));
+    const titleOf = (name) => this.work.inputs.get(name)?.column ?? name;
     const series = [
       { label: data, y: seen, style: "points", hue: "faint" },
       { label: band ? `mean of ${fit}` : fit || "fit", y, hue: "series-0" },
@@ -81,7 +82,8 @@ class Overlay {
     const xLabel = x ? across : "index";
     const row = (_, i) => [x ? x[i] : i, ...series.map(({ y }) => y[i])];
     this.#rows = () => [[xLabel, ...series.map(({ label }) => label)], ...Array.from(y, row)];
-    show(this.#frame, chart("The fit over the data", { x, xLabel, series, height: 240, band: band && [3, 2] }));
+    const titled = { xLabel: titleOf(xLabel), series: series.with(0, { ...series[0], label: titleOf(data) }) };
+    show(this.#frame, chart("The fit over the data", { x, ...titled, height: 240, band: band && [3, 2] }));
   }
 
   async card() {

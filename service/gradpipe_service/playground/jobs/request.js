@@ -9,7 +9,7 @@ const STEPS = { max_steps: "10000", tolerance: "by precision" };
 
 /** Each method's `options` are the request's fields, with what the service takes if one is left empty. */
 export const METHODS = new Map([
-  ["least_squares", { title: "Least squares", needs: "residuals", options: STEPS }],
+  ["least_squares", { title: "Least squares", needs: "the misses to square and sum", options: STEPS }],
   ["lbfgs", { title: "L-BFGS", needs: "a smooth scalar loss", options: STEPS }],
   [
     "adam",

@@ -13,12 +13,13 @@ export async function within(source, action) {
 }
 
 /** The compile's reply, and the `path` of its routes. A stored pipeline needs no compile, so any key can run it. */
-export function compile({ source, stored }, signal) {
+export function compile({ source, storedAs }, signal) {
   return within(source, async () => {
     requireJson(source);
-    const compiled = await post("v1/pipelines", source, signal).catch((error) => {
-      if (error.code !== "forbidden" || stored?.source !== source) throw error;
-      return get(`v1/pipelines/${stored.id}`, signal);
+    const compiled = await post("v1/pipelines", source, signal).catch(async (error) => {
+      const known = error.code === "forbidden" && storedAs && (await get(`v1/pipelines/${storedAs}`, signal));
+      if (!known || JSON.stringify(known.pipeline) !== JSON.stringify(JSON.parse(source))) throw error;
+      return known;
     });
     return { ...compiled, path: `v1/pipelines/${compiled.id}` };
   });

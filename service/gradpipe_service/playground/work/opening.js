@@ -11,21 +11,11 @@ import { EXAMPLES } from "./examples.js";
 import { forgetWork, keptTitles } from "./library.js";
 import { fromFile } from "./portable.js";
 import { work } from "./session.js";
+import { blankWork, fromTable } from "./starter.js";
 import { fromModel, fromOnnx } from "./stored.js";
-import { newWork } from "./work.js";
 
-const BLANK = `{
-  "inputs": [
-    {"name": "x", "dtype": "float64", "shape": ["N"]}
-  ],
-  "stages": [
-    {"name": "loss", "expr": "sum(x**2)"}
-  ],
-  "outputs": ["loss"]
-}
-`;
-
-export const workInFile = (file) => (/\.onnx$/i.test(file.name) ? fromOnnx(file) : fromFile(file));
+export const workInFile = async (file) =>
+  /\.onnx$/i.test(file.name) ? fromOnnx(file) : ((await fromFile(file)) ?? fromTable(file));
 
 function item(title, note, onOpen, ...actions) {
   const text = [html("strong", {}, title), " ", html("small", {}, note)];
@@ -73,9 +63,9 @@ export function chooseWork() {
   const dialog = openDialog(
     "Open",
     actionRow(
-      button("New pipeline", () => take(() => newWork({ title: "Untitled", source: BLANK }))),
+      button("New pipeline", () => take(blankWork)),
       fileButton("File…", "Open a file", (file) => take(() => workInFile(file))),
-      html("span", { class: "hint" }, "saved work, a pipeline's JSON, or ONNX"),
+      html("span", { class: "hint" }, "a table to fit, saved work, a pipeline's JSON, or ONNX"),
       status,
     ),
     problem,

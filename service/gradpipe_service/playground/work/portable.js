@@ -31,15 +31,12 @@ export async function toFile(work) {
   return { text: `${JSON.stringify(fields, null, 2)}\n`, isComplete };
 }
 
-/** Saved work, or else the text of a pipeline, however broken. */
+/** Saved work, or else the text of a pipeline, however broken. Any other file gives nothing. */
 export async function fromFile(file) {
   const bytes = new Uint8Array(await file.arrayBuffer());
   const encoding = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.subarray(0, 2)] ?? "utf-8";
   const source = new TextDecoder(encoding).decode(bytes);
-  if (!/^\s*\{/.test(source)) {
-    const detail = `${file.name} is not saved work, a pipeline's JSON or an .onnx file. Data is loaded under Inputs.`;
-    throw new Problem({ detail });
-  }
+  if (!/^\s*\{/.test(source) && !/\.json$/i.test(file.name)) return null;
   const value = await new Response(source).json().catch(() => null);
   const fields = isSavedWork(value) ? value : { title: file.name.replace(/\.json$/i, ""), source };
   return newWork(fields, { isForeign: true });

@@ -2,6 +2,7 @@
 
 import { declaredInputs } from "../data/declared.js";
 import { hasValue, readInputs, unknownsOf, uploaded } from "../data/values.js";
+import { unusedEstimates } from "../jobs/adopting.js";
 import { openDialog } from "../page/dialog.js";
 import { html, show } from "../page/dom.js";
 import { download } from "../page/files.js";
@@ -18,6 +19,7 @@ const LONG_LINK = 32_000;
 
 const plainName = (title) =>
   title
+    .toLowerCase()
     .replace(/@\d+$/, "")
     .replace(/[^\w.-]+/g, "-")
     .replace(/^[_.-]+|-+$/g, "")
@@ -38,17 +40,19 @@ export async function saveFile() {
 
 export function shareLink() {
   const [body, problem] = [html("div"), problemSlot()];
-  openDialog("Share", body, problem);
-  attempt(problem, async () => {
+  async function draw() {
     const { text, isComplete } = await toLink(await uploaded(work));
     const data = isComplete ? "its data" : "references to its larger data, which open only on this service";
     show(
       body,
+      unusedEstimates(() => attempt(problem, draw)),
       hint(`The link holds the pipeline, the fit's settings and ${data}. It holds no key, and runs nothing by itself.`),
       linkRow("Link", addressOf("link", text)),
       text.length > LONG_LINK && warnings(["This link is long, and mail or chat may cut it. A saved file is safer."]),
     );
-  });
+  }
+  openDialog("Share", body, problem);
+  attempt(problem, draw);
 }
 
 export function publishModel() {
@@ -90,5 +94,10 @@ export function publishModel() {
     html("fieldset", {}, html("legend", {}, "Inputs to bind"), boxes.length ? boxes : hint("None has a value.")),
     html("button", { class: "primary" }, "Publish"),
   );
-  openDialog("Publish as a model", form, problem, done);
+  const reminder = html(
+    "div",
+    {},
+    unusedEstimates(() => show(reminder, hint("The estimates are now under Inputs."))),
+  );
+  openDialog("Publish as a model", reminder, form, problem, done);
 }

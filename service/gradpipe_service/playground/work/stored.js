@@ -16,7 +16,7 @@ export async function fromPipeline(id, title, tensors = {}) {
     sizeOf(tensor) === 1 ? inputFrom(await load(tensor), title) : { file: { name: title, tensor: handleOf(tensor) } },
   ];
   const inputs = Object.fromEntries(await Promise.all(Object.entries(tensors).map(input)));
-  return newWork({ title, source, stored: { id, source }, inputs });
+  return newWork({ title, source, storedAs: id, inputs });
 }
 
 /** `label` is `NAME` or `NAME@VERSION`. */

@@ -51,7 +51,7 @@ const sides = { lower: maybe(text), upper: maybe(text) };
 const contents = record({
   title: text,
   source: text,
-  stored: maybe(record({ id: hash, source: text })),
+  storedAs: maybe(hash),
   inputs: mapOf(input),
   table: maybe(record({ name: text, columns: mapOf(handle), labels: mapOf(listOf(text)), warnings: listOf(text) })),
   method: maybe(text),
