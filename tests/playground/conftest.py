@@ -46,7 +46,7 @@ def visit(browser, server):
             }
             context = beside.page.context if beside else contexts.enter_context(browser.new_context(**options))
             page = context.new_page()
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(25_000)
             page.on("pageerror", lambda error: faults.append(error.stack))
             page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
             page.on("request", lambda sent: sent.url.startswith((at.url, "data:", "blob:")) or faults.append(sent.url))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=25_000)
 
 MARKUP = "<img src=x onerror=alert(1)>'$(echo é)"
 SQUARES = {

@@ -19,7 +19,7 @@ def firefox():
     options = webdriver.FirefoxOptions()
     options.binary_location = binary
     options.add_argument("--headless")
-    options.timeouts = {"implicit": 120_000}
+    options.timeouts = {"implicit": 25_000}
     with webdriver.Firefox(options, webdriver.FirefoxService(str(GECKODRIVER))) as driver:
         yield driver
 
