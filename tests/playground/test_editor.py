@@ -12,7 +12,7 @@ def test_faults_are_marked_as_they_are_typed(play):
         ('{"inputs": [],\n "stages": [1,]}', ",", "no comma before ]", "Line 2, column 14"),
         ('{"inputs":\n\n False}', "False", "spells False as false", "Line 3, column 2"),
         ("{'inputs': []}", "'inputs'", "double quotes", "Line 1, column 2"),
-        (json.dumps(SQUARES | {"stages": stages}, indent=1), "nobody", "nobody", "Line 19, column 30"),
+        (json.dumps(SQUARES | {"stages": stages}, indent=1), "nobody", "nobody", "Line 19, column 31"),
     ]:
         play.write(text)
         expect(play.problem).to_contain_text(message)

@@ -1,6 +1,7 @@
 """Work is kept, saved, shared and published."""
 
 import json
+import re
 
 import pytest
 from playground.driver import MARKUP, READINGS, SQUARES, upload, work_file
@@ -35,6 +36,7 @@ def test_work_outlasts_a_reload_the_reference_and_the_examples(play):
 
 def test_two_tabs_on_one_work_both_keep_their_edits(play, visit):
     play.value("pitch").fill("3")
+    expect(play.page).to_have_url(re.compile("#work="))
     second = visit(play.page.url, beside=play)
     play.value("pitch").fill("4")
     play.reload()

@@ -22,6 +22,7 @@ export function startHeader() {
   byId("share").onclick = shareLink;
   byId("publish").onclick = publishModel;
   onDrop(document.body, (file) => attempt(problem, async () => adopt(await workInFile(file))));
-  on("opened edited saved", draw);
+  on("opened", draw);
+  on("edited saved", (which) => which === work && draw());
   on("key", () => show(problem));
 }
