@@ -26,6 +26,6 @@ def call_host(f: Function, call: Call) -> None:
     succeeded = b.call(callback, [b.word(f.frame, Word.OWNER), I64(len(f.unit.calls)), passed])
     f.unit.calls.append(HostCall(call.callee, *(tuple((t.dtype, len(t.shape)) for t in group) for group in groups)))
     with b.if_then(b.icmp_signed("==", succeeded, I64(0)), likely=False):
-        claim_fault(f, CALL_FAILED)
+        claim_fault(b, f.frame, CALL_FAILED)
         b.ret_void()
     f.forget(call.results)

@@ -73,6 +73,8 @@ class Function:
         self.misalignment: dict[Tensor, ir.Value] = {}  # the address bits that keep a store from going past the cache
         self.stack_bytes = 0
         self.own_slots = 0
+        self.records: ir.Value | None = None  # of its slots
+        self.may_have_failed = False  # to get memory, since the last test
         self.free_slots: defaultdict[object, list[int]] = defaultdict(list)
 
         # Inside a vector loop: its width, the active lanes (None for all), and its running reductions.
@@ -146,6 +148,7 @@ class Function:
         return self.b.select(self.mask, condition, self.b.number(condition.type, 0))
 
     def leave_if_failed(self) -> None:
+        self.may_have_failed = False
         failed = self.b.icmp_signed("!=", self.b.word(self.frame, Word.FAULT), I64(0))
         with self.b.if_then(failed, likely=False):
             self.b.ret_void()

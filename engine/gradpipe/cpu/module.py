@@ -101,7 +101,7 @@ def emit_main(unit: Unit, program: Program) -> ir.Function:
     def prepare(statement: Statement) -> None:
         for tensor in sorted(ordered(statement.reads | statement.writes), key=lambda tensor: bool(tensor.shape)):
             if tensor in inputs and tensor not in f.buffers:
-                storage.bind(f, tensor, b.word(f.frame, inputs[tensor], POINTER))
+                storage.bind_listed(f, tensor, b.element(f.frame, I64, inputs[tensor]))
             elif tensor in program.outputs and tensor not in f.buffers:
                 storage.allocate(f, tensor, program.outputs.index(tensor))
                 for axis, extent in enumerate(tensor.shape):
@@ -139,7 +139,7 @@ def outline(caller: Function, statement: Statement) -> bool:
     for position, var in enumerate(variables, len(Context)):
         f.variables[var] = Value(f.b.word(given, position))
     for position, tensor in enumerate(tensors, len(Context) + len(variables)):
-        storage.bind(f, tensor, f.b.word(given, position, POINTER))
+        storage.bind_listed(f, tensor, f.b.element(given, I64, position))
     with streams.past_the_cache(f, statement, value):
         if statement.threaded:
             f.variables[statement.var] = Value(part)

@@ -52,6 +52,8 @@ class Writer:
                     if carry.state in owned:
                         storage.allocate(f, carry.next)
                         spares.setdefault(carry.state, []).append(carry.next)
+            if f.may_have_failed:
+                f.leave_if_failed()
             self.statement(statement)
             for tensor in touched[position]:
                 if last_use[tensor] == position and tensor not in kept:

@@ -1,17 +1,20 @@
 """Where tensors live: small ones on the stack, the others in slots that the caller fills and keeps."""
 
+from dataclasses import replace
+
 from llvmlite import ir
 
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.frame import OUT_OF_MEMORY, Word
 from gradpipe.cpu.function import Buffer, Function
-from gradpipe.cpu.instructions import DOUBLE, I64, POINTER, Builder, memory_type
+from gradpipe.cpu.instructions import DOUBLE, I64, POINTER, VOID, Builder, memory_type
 from gradpipe.cpu.values import claim_fault, value
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Const, Expr, Tensor
 
 STACK_TENSOR_BYTES, STACK_BYTES = 32 * 1024, 192 * 1024
+HELD_ADDRESSES = 64  # no registers hold more, and LLVM takes quadratic time to find that out
 
 
 def bind(f: Function, tensor: Tensor, address: ir.Value, slot: int | None = None) -> None:
@@ -25,6 +28,15 @@ def bind(f: Function, tensor: Tensor, address: ir.Value, slot: int | None = None
     strides = tuple(int(step.value) if isinstance(step, Const) else largest(f, step) for step in steps)
     f.forget([tensor])
     f.buffers[tensor] = Buffer(address, strides, is_indirect, f.lanes, f.mask, slot)
+
+
+def bind_listed(f: Function, tensor: Tensor, cell: ir.Value, slot: int | None = None) -> None:
+    """Bind a tensor whose address is in this cell. In a function with many, it is loaded again at each use."""
+    if len(f.buffers) < HELD_ADDRESSES or tensor in f.unit.carried:
+        bind(f, tensor, f.b.load(cell, typ=POINTER), slot)
+    else:
+        bind(f, tensor, cell, slot)
+        f.buffers[tensor] = replace(f.buffers[tensor], is_indirect=True)
 
 
 def largest(f: Function, extent: Expr) -> ir.Value:
@@ -49,7 +61,7 @@ def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
             bind(f, tensor, b.variable(memory_type(tensor.dtype), None if elements == 1 else max(elements, 1)))
             return
     slot = take_slot(f, tensor) if slot is None else slot
-    bind(f, tensor, reserved(f, tensor, slot, f.lanes), slot)
+    bind_listed(f, tensor, reserved(f, tensor, slot, f.lanes), slot)
 
 
 def declare(f: Function, tensor: Tensor) -> None:
@@ -61,24 +73,29 @@ def declare(f: Function, tensor: Tensor) -> None:
 def place(f: Function, tensor: Tensor) -> None:
     buffer = f.buffers[tensor]
     assert buffer.slot is not None
-    f.b.store(reserved(f, tensor, buffer.slot, buffer.lanes), buffer.address)
+    f.b.store(f.b.load(reserved(f, tensor, buffer.slot, buffer.lanes), typ=POINTER), buffer.address)
     f.unplaced.remove(tensor)
 
 
 def reserved(f: Function, tensor: Tensor, slot: int, lanes: int) -> ir.Value:
-    """The slot's buffer, grown to hold the tensor."""
+    """The slot's record, which starts with the address of its buffer, grown to hold the tensor."""
     b = f.b
     size_in_bytes = DOUBLE(max(lanes, 1) * BYTES[tensor.dtype])  # a float can't wrap
     for extent in tensor.shape:
         size_in_bytes = b.fmul(size_in_bytes, b.sitofp(largest(f, extent), DOUBLE))
-    position = I64(slot)
-    if f.thread is not None:
-        position = b.add(b.call(thread_slots_start(f), [f.thread]), position)
-    address = b.call(reserve(f), [f.frame, position, size_in_bytes])
-    with b.if_then(b.icmp_unsigned("==", b.ptrtoint(address, I64), I64(0)), likely=False):
-        claim_fault(f, OUT_OF_MEMORY)
-        b.ret_void()
-    return address
+    b.call(reserve(f), [f.frame, first_record(f), I64(slot), size_in_bytes])
+    f.may_have_failed = True
+    return b.element(first_record(f), I64, 2 * slot)
+
+
+def first_record(f: Function) -> ir.Value:
+    """Of the shared slots, or in a kernel of the thread's own."""
+    if f.records is None:
+        b = f.b.setup
+        first = I64(0) if f.thread is None else b.call(thread_slots_start(f), [f.thread])
+        records = b.load(b.gep(f.frame, [I64(Word.SLOTS)], source_etype=I64), typ=POINTER)
+        f.records = b.gep(records, [b.mul(first, I64(2))], source_etype=I64)
+    return f.records
 
 
 def kind(tensor: Tensor) -> object:
@@ -118,19 +135,20 @@ def define_thread_slots(module: ir.Module, shared: int, each: int) -> None:
 
 
 def reserve(f: Function) -> ir.Function:
-    """reserve(frame, slot, bytes): the slot's buffer, once it is that large; or null."""
+    """reserve(frame, records, number, bytes): makes the slot's buffer that large, or records a fault."""
     module = f.unit.module
     if "reserve" not in module.globals:
-        function = ir.Function(module, ir.FunctionType(POINTER, [POINTER, I64, DOUBLE]), "reserve")
+        function = ir.Function(module, ir.FunctionType(VOID, [POINTER, POINTER, I64, DOUBLE]), "reserve")
         function.linkage = "internal"
         function.attributes.add("noinline")
-        frame, slot, wanted = function.args
+        frame, records, number, wanted = function.args
         b = Builder(function, frozenset())
         size = b.fptosi(b.intrinsic("minnum", wanted, DOUBLE(2.0**62)), I64)
-        record = b.element(b.word(frame, Word.SLOTS, POINTER), I64, b.mul(slot, I64(2)))
+        record = b.element(records, I64, b.mul(number, I64(2)))
         with b.if_then(b.icmp_signed(">", size, b.word(record, 1)), likely=False):
+            slot = b.udiv(b.sub(b.ptrtoint(record, I64), b.word(frame, Word.SLOTS)), I64(16))
             grow = b.inttoptr(b.word(frame, Word.GROW), ir.FunctionType(I64, [I64] * 3).as_pointer())
             with b.if_then(b.icmp_signed("==", b.call(grow, [b.word(frame, Word.OWNER), slot, size]), I64(0))):
-                b.ret(POINTER(None))
-        b.ret(b.word(record, 0, POINTER))
+                claim_fault(b, frame, OUT_OF_MEMORY)
+        b.ret_void()
     return module.globals["reserve"]

@@ -8,7 +8,7 @@ from llvmlite import ir
 from gradpipe.cpu import arithmetic, memory, streams
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import BIT, I32, I64, lanes_of, listed, value_type
+from gradpipe.cpu.instructions import BIT, I32, I64, Builder, lanes_of, listed, value_type
 from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes, largest
 from gradpipe.ir.dtypes import INT, NO_OVERFLOW
@@ -241,14 +241,14 @@ def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
         values = [value(f, detail) for detail in details]
         lane = b.first_lane(b.bits(failing)) if lanes_of(failing) else I32(0)
         told = [v.base if v.stride == 0 else b.extract_element(f.vector(v), lane) for v in values]
-        with b.if_then(claim_fault(f, number)):
+        with b.if_then(claim_fault(b, f.frame, number)):
             for position, detail in enumerate(told):
                 b.store(detail, b.element(f.frame, I64, Word.DETAILS + position))
         b.ret_void()
     f.remember(ok, PROVEN)
 
 
-def claim_fault(f: Function, number: int) -> ir.Value:
+def claim_fault(b: Builder, frame: ir.Value, number: int) -> ir.Value:
     """Record a fault unless there is one already, and say whether this one was recorded."""
-    word = f.b.element(f.frame, I64, Word.FAULT)
-    return f.b.extract_value(f.b.cmpxchg(word, I64(0), I64(number), "monotonic"), 1)
+    word = b.element(frame, I64, Word.FAULT)
+    return b.extract_value(b.cmpxchg(word, I64(0), I64(number), "monotonic"), 1)

@@ -10,6 +10,8 @@ from gradpipe.ir.expr import Apply, ordered, union
 from gradpipe.ir.rewrite import map_expressions, replacing
 from gradpipe.ir.statements import For, Store, expressions_in, reads, stores, writes
 
+FURTHEST = 8  # nests back, or the search would take quadratic time
+
 
 def share_values(nests: Sequence[For]) -> tuple[For, ...]:
     """for c: s += exp(x[c]); for c: d[c] = exp(x[c]) / s  ->  for c: d[c] = exp(x[c]); s += d[c]; for c: d[c] /= s
@@ -18,7 +20,7 @@ def share_values(nests: Sequence[For]) -> tuple[For, ...]:
     """
     result = list(nests)
     for late in range(len(result)):
-        for early in reversed(range(late)):
+        for early in reversed(range(late)[-FURTHEST:]):
             if pair := sharing(result[early : late + 1]):
                 result[early], result[late] = pair
                 break
@@ -34,7 +36,7 @@ def sharing(run: Sequence[For]) -> tuple[For, For] | None:
         return None  # a scatter's subscripts may be computed ahead of it too, to find the rows that it reaches
     as_first = replacing(same)
     computed = certain(*expressions_in(first.body))
-    changing = union(changes(loop).tensors for loop in run)
+    unchanged = run[0].reads - union(changes(loop).tensors for loop in run)
     busy = reads(run[:-1]) | writes(run[:-1])
     for store in stores(last.body):
         is_each = len(store.index) == len(last.vars) and set(store.index) == set(last.vars)
@@ -45,7 +47,7 @@ def sharing(run: Sequence[For]) -> tuple[For, For] | None:
             node
             for node in ordered(certain(store.value))
             if isinstance(node, Apply) and node.op not in ("mul", "chain") and node.dtype == store.tensor.dtype
-            if node.free.issuperset(last.vars) and node.tensors.isdisjoint(changing) and as_first(node) in computed
+            if node.free.issuperset(last.vars) and node.tensors <= unchanged and as_first(node) in computed
         ]
         if shared and cost(value := max(shared, key=cost)) >= WORTH_STORING:
             held = replace(store.tensor, shape=())
