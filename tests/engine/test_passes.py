@@ -163,6 +163,12 @@ CHOICE = (
     {"N": 1000, "M": 1000},
     [(37, 40), (0, 0)],
 )
+WINDOW = (
+    {"x": ["N", "D"], "w": ["D", "D"]},
+    {"z": "tanh(x @ w) @ w", "y": "sum(z[2:-3, 1:] * z[3:-2, :-1]) + sum(tanh(x @ w.T)[:1])"},
+    {"N": 300, "D": 40},
+    [(41, 7), (5, 3), (1, 1), (0, 2)],
+)
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
     "slice": (SLICE, "lift_uniform unroll_reductions"),
@@ -174,6 +180,7 @@ PROGRAMS = {
     "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
+    "window": (WINDOW, "crop"),
     "product": (PRODUCT, "pack_factors pack_panels transpose_operands"),
     "offsets": (OFFSETS, "sum_factors_first"),
     "series": (SERIES, "sink_loops guess_steps shorten_recurrences name_invariants merge_replays forward_scalars"),

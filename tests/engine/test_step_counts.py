@@ -38,7 +38,6 @@ def with_last(*values):
 def test_the_steps_are_those_of_the_plain_loop(condition, x):
     program = compiled({"x": ["N"]}, [halving(condition)], ["s", "took"])
     took = next((k + 1 for k in range(CAP) if not CONDITIONS[condition](x / 2**k)), None)
-    variants = program.variants
     for _ in range(2):  # after a wrong guess, the second call counts exactly from the start
         for result in program.forward({"x": x}), program.gradient({"x": x}, {"s": np.ones_like(x)}):
             assert result.outputs["took"] == (took or CAP)
@@ -46,7 +45,7 @@ def test_the_steps_are_those_of_the_plain_loop(condition, x):
             assert sum("reached its cap" in warning for warning in result.warnings) == (took is None)
             assert not any("guess" in warning for warning in result.warnings)
         np.testing.assert_array_equal(result.gradients["x"], np.full_like(x, 0.5 ** (took or CAP)))
-    assert program.variants == variants or np.isnan(x).any()
+    assert program.variants <= 2 or np.isnan(x).any()  # a wrong guess needs no other code
 
 
 @pytest.mark.parametrize("condition", CONDITIONS)

@@ -38,16 +38,17 @@ class VectorLoop:
             if is_blocked and loop.stop.bounds[1] - loop.start.bounds[0] > SUM_BLOCK * self.wide:
                 start = blocks.enter_context(b.repeat(start, stop, SUM_BLOCK * self.wide))
                 stop = b.intrinsic("smin", stop, b.intrinsic("sadd.sat", start, I64(SUM_BLOCK * self.wide)))
-            totals = self.cells(loop.lanes)
+            outer = {t: cell for t in self.sums if (cell := f.lane_totals.get((t, loop.lanes)))}
+            totals = self.cells(loop.lanes) | {t: cell for t, cell in outer.items() if self.sums[t][1] == t.dtype}
             self.run(start, stop, totals)
             for tensor, (op, dtype) in self.sums.items():
                 total = self.total(totals, tensor, loop.lanes)
-                if cell := f.lane_totals.get((tensor, loop.lanes)):
-                    type = shaped(value_type(tensor.dtype), loop.lanes)
-                    total = total if dtype == tensor.dtype else b.fpext(total, type)
-                    b.store(combine(b, op, tensor.dtype, b.load(cell, typ=type), total), cell)
-                else:
+                if tensor not in outer:
                     memory.add_up(f, memory.locate(f, f.buffers[tensor], tensor.dtype, ()), op, total, dtype)
+                elif dtype != tensor.dtype:
+                    type = shaped(value_type(tensor.dtype), loop.lanes)
+                    before = b.load(outer[tensor], typ=type)
+                    b.store(combine(b, op, tensor.dtype, before, b.fpext(total, type)), outer[tensor])
         f.forget(loop.writes)
 
     def run(self, start: ir.Value, stop: ir.Value, totals: Cells) -> None:

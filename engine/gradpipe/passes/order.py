@@ -21,6 +21,7 @@ from gradpipe.passes.loops.interchange import sink_loops
 from gradpipe.passes.loops.unroll import unroll_reductions
 from gradpipe.passes.memory.aliases import drop_copies
 from gradpipe.passes.memory.choices import cut_deep_choices
+from gradpipe.passes.memory.cropping import crop
 from gradpipe.passes.memory.inline import inline, inline_picks
 from gradpipe.passes.memory.layouts import lay_out
 from gradpipe.passes.memory.padding import pad_boundaries
@@ -44,6 +45,7 @@ PREPARE: tuple[Pass, ...] = (
     name_invariants,
     pad_boundaries,
     distribute,
+    crop,
     normalise_contractions,
     pack_factors,
     inline_picks,
@@ -58,6 +60,7 @@ STREAMLINE: tuple[Pass, ...] = (
     distribute,
     scatter_to_gather,
     order_loops,
+    crop,
     assemble,
     drop_copies,
     inline,

@@ -209,8 +209,8 @@ class Costs:
     def access(self, traffic: Traffic, plan: Plan) -> float:
         stride, store = self.stride(traffic, plan.vector), traffic.store
         if store and store.combine and stride == 0 and plan.vector is not None:
-            depth = plan.order.index(plan.vector)
-            return HORIZONTAL_SUM * self.runs(plan, traffic.place, depth)
+            entries = self.runs(plan, traffic.place, plan.order.index(plan.vector))
+            return HORIZONTAL_SUM * self.runs(plan, traffic.place) + BROADCAST * entries  # lanes are added up last
         each: float = BROADCAST if stride == 0 else VECTOR_LOAD if stride == 1 else self.lanes * GATHERED_LANE
         if stride in (-1, 2, 3, 4):
             each = SHUFFLE * abs(stride)

@@ -63,17 +63,19 @@ class Planner:
         outer = [var for var in self.box.vars if var is not vector and var not in inner]
         if self.is_contraction:
             inner, outer = self.blocked(vector, inner, outer)
+        beside = [] if inner else self.summed_beside(vector, outer)
+        outer = [var for var in outer if var not in beside]
         single = [0, 1] if machine.cheap_masks else [1]
         widths = [*single, *self.in_flight(vector, inner)]
         for vectors in widths:
-            yield Plan((*outer, vector, *inner), vector, vectors)
+            yield Plan((*outer, *beside, vector, *inner), vector, vectors)
         if not self.is_flat or self.sequential or self.costs.size > JAMMED_BODY or not self.setting.allows("jam_loops"):
             return
         for jammed in reversed([var for var in outer if var in self.addressing]):
             rest = [var for var in outer if var is not jammed]
             # What all the tiles of a column read stays in the cache for them. With no such operand, rows stream better.
             is_shared = any(vector in t.place.variables and jammed not in t.place.variables for t in self.costs.traffic)
-            order = (*rest, vector, jammed, *inner) if inner and is_shared else (*rest, jammed, vector, *inner)
+            order = (*rest, *((vector, jammed) if inner and is_shared else (jammed, *beside, vector)), *inner)
             if not inner and self.is_turning(vector, jammed):
                 yield Plan(order, vector, single[0], jammed, self.costs.lanes)
             for copies in range(2, 9) if self.is_contraction else (2, 4):
@@ -81,6 +83,15 @@ class Planner:
                     if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
                         plan = Plan(order, vector, vectors, jammed, copies)
                         yield from (plan, *self.with_sliding(plan), *self.with_columns(plan))
+
+    def summed_beside(self, vector: Var, outer: Sequence[Var]) -> list[Var]:
+        """Where vectors run along a short sum, other sums go just outside it, so that lanes are added up less often."""
+        beside: list[Var] = []
+        if self.is_contraction and self.box.is_box and vector not in self.addressing:
+            for var in reversed([var for var in outer if var not in self.addressing]):
+                if prod(self.costs.trips[each] for each in (*beside, vector)) < 4 * LONG_SUM:
+                    beside.insert(0, var)
+        return beside
 
     def in_flight(self, vector: Var, inner: tuple[Var, ...]) -> list[int]:
         """How many vectors at once might hide the latency of a running sum, an inner loop or a long chain."""
@@ -119,14 +130,14 @@ class Planner:
     def with_columns(self, plan: Plan) -> Iterator[Plan]:
         """Where vectors run along the sum, a tile of dot products shares its loads both ways."""
         others = [var for var in plan.order if var in self.addressing and var is not plan.jammed]
-        if self.is_contraction and others and plan.vector not in self.addressing and plan.vectors == 1:
+        if self.is_contraction and others and plan.jammed is not None and plan.vector not in self.addressing and plan.vectors == 1:
             taps = min(
                 (self.setting.machine.registers - 2) // (plan.copies + 1), TILE_SIDE, int(self.costs.trips[others[-1]])
             )
-            rest = (var for var in plan.order[:-1] if var is not others[-1])
-            yield from [replace(plan, order=(*rest, others[-1], plan.order[-1]), second=others[-1], taps=taps)] * (
-                taps > 1
-            )
+            order = [var for var in plan.order if var is not others[-1]]
+            order.insert(order.index(plan.jammed) + 1, others[-1])
+            if taps > 1:
+                yield replace(plan, order=tuple(order), second=others[-1], taps=taps)
 
     def is_unrolled(self, var: Var, inner: Sequence[Var]) -> bool:
         """The innermost short loops, while the code stays small."""
