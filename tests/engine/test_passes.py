@@ -167,7 +167,7 @@ WINDOW = (
     {"x": ["N", "D"], "w": ["D", "D"]},
     {"z": "tanh(x @ w) @ w", "y": "sum(z[2:-3, 1:] * z[3:-2, :-1]) + sum(tanh(x @ w.T)[:1])"},
     {"N": 300, "D": 40},
-    [(41, 7), (5, 3), (1, 1), (0, 2)],
+    [(41, 7), (5, 3), (6, 1)],
 )
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
