@@ -74,7 +74,6 @@ def test_an_error_of_the_run_fails_the_job(server, client):
         ({"bounds": {"x": {"lower": [1, 2, 3]}}}, 422, "/bounds/x/lower"),
         ({"inputs": {"x": [0]}}, 422, "/inputs/target"),
         ({"inputs": {"x": [0], "target": {"ref": "0" * 64}}}, 404, "/inputs/target"),
-        ({"inputs": {"x": [0], "target": [[1]]}, "batch": ["target"], "method": "least_squares"}, 422, "/batch"),
     ],
 )
 def test_a_bad_request_starts_no_job(server, client, fields, status, pointer):

@@ -18,7 +18,7 @@ from gradpipe.passes.setting import Setting
 
 # In multiplications, of which a core starts two a cycle.
 BROADCAST, VECTOR_LOAD, VECTOR_STORE, SHUFFLE, TURNED_VECTOR = 0.6, 1.4, 2, 3, 8
-GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 1.5, 4, 14, 0.3
+GATHERED_LANE, SCATTERED_LANE, HORIZONTAL_SUM, SCALAR_INTEGER = 2.5, 4, 14, 0.3
 LATENCY, LOOP_ENTRY, MASKING, EDGE_TEST, TRANSPOSED_ELEMENT = 8, 4, 3, 2, 2.5
 # A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
 LONG_PATH, STALLS = 14, 0.5

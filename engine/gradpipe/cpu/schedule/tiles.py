@@ -10,6 +10,7 @@ from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.rows import is_cheap_to_copy
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import literal_trips, wrap
+from gradpipe.ir.dtypes import FLOAT64
 from gradpipe.ir.expr import Tensor, Var, union
 from gradpipe.ir.statements import Block, For, Store, guarded, walk, writes
 from gradpipe.passes.loops.unroll import iteration, unrolled
@@ -33,7 +34,9 @@ def rebuilt(planner: Planner, plan: Plan, body: Block, vectorise: Vectoriser) ->
         loops[-1] = replace(loops[-1], locals=new_locals(body, box.block()))
         inner.pop()
     lanes, vectors = planner.costs.lanes, plan.vectors
-    if (trips := literal_trips(loops[depth])) and 1 < trips <= lanes:
+    # LLVM keeps a total of odd length in scalars, unless it fits one register.
+    is_wide = inner and not planner.costs.is_wide and any(tensor.dtype == FLOAT64 for tensor in writes(body))
+    if (trips := literal_trips(loops[depth])) and 1 < trips <= (lanes // 2 if is_wide else lanes):
         lanes, vectors = trips, 1  # exact pieces: a load can't take its value from a masked store in flight
     loops[depth] = replace(loops[depth], lanes=lanes, vectors=vectors, reverse=False)
     block = in_chunks(planner, plan, loops, depth, body, vectorise) or jam(loops, body, plan.jams)
