@@ -4,9 +4,11 @@ In an index, `JOINED` stands for an axis that is merged into the next. So for `x
 of `x.reshape(3 * N)`. Tensors are row-major, and so a target finds the address by taking `JOINED` as 0.
 """
 
+from collections.abc import Sequence
+
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Expr
+from gradpipe.ir.expr import Apply, Expr
 
 JOINED = Expr(INT, bounds=(0, 0))
 
@@ -27,3 +29,25 @@ def viewed(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> list[tuple[Expr,
 
 def is_inside(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
     return build.all_of(build.within(part, 0, extent) for part, extent in viewed(index, shape))
+
+
+def flat_position(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    position: Expr = build.const(0)
+    for subscript, extent in zip(index, shape, strict=True):
+        position = position * extent + subscript
+    return position
+
+
+def unflattened(position: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    quotients = (position // build.maximum(build.product(shape[axis + 1 :]), 1) for axis in range(len(shape)))
+    return tuple(part % build.maximum(shape[axis], 1) if axis else part for axis, part in enumerate(quotients))
+
+
+def rejoined(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """x[u // n, u % n]  ->  x[JOINED, u]"""
+    for last, part in enumerate(index):
+        if isinstance(part, Apply) and part.op == "mod":
+            for first in range(last):
+                if index[first : last + 1] == unflattened(part.args[0], shape[first : last + 1]):
+                    index = (*index[:first], *[JOINED] * (last - first), part.args[0], *index[last + 1 :])
+    return index

@@ -52,13 +52,6 @@ def formal_index(rank: int) -> tuple[Var, ...]:
     return tuple(Var("ijklmn"[axis % 6]) for axis in range(rank))
 
 
-def flat_position(index: Index, shape: Sequence[Expr]) -> Expr:
-    position: Expr = build.const(0)
-    for subscript, extent in zip(index, shape, strict=True):
-        position = position * extent + subscript
-    return position
-
-
 @dataclass(frozen=True)
 class Array:
     axes: tuple[Axis, ...]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gradpipe.cpu.schedule.collapse import collapsed
+from gradpipe.cpu.schedule.collapse import collapsed, undivided
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.starts import fills, started
@@ -50,7 +50,7 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
         return plan_inside(statement, around, copies)
     box = Nest.of(statement)
     if around.setting.allows("collapse_loops"):
-        box, around = collapsed(box, around)
+        box, around = collapsed(undivided(box), around)
     planner = Planner(box, around)
     plan, price = planner.best()
     if planner.sequential or not is_flat(box.body):

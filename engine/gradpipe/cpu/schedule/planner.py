@@ -130,7 +130,8 @@ class Planner:
     def with_columns(self, plan: Plan) -> Iterator[Plan]:
         """Where vectors run along the sum, a tile of dot products shares its loads both ways."""
         others = [var for var in plan.order if var in self.addressing and var is not plan.jammed]
-        if self.is_contraction and others and plan.jammed is not None and plan.vector not in self.addressing and plan.vectors == 1:
+        is_dot = self.is_contraction and plan.vector not in self.addressing and plan.vectors == 1
+        if is_dot and others and plan.jammed is not None:
             taps = min(
                 (self.setting.machine.registers - 2) // (plan.copies + 1), TILE_SIDE, int(self.costs.trips[others[-1]])
             )

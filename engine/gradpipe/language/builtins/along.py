@@ -7,8 +7,9 @@ from typing import Annotated
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Expr, Tensor
+from gradpipe.ir.views import flat_position
 from gradpipe.language.applications import Application
-from gradpipe.language.arrays import UNIT, Array, flat_position, formal_index
+from gradpipe.language.arrays import UNIT, Array, formal_index
 from gradpipe.language.builtins.arguments import (
     ZERO,
     Argument,

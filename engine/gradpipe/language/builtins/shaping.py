@@ -1,15 +1,17 @@
 """Functions that rearrange elements. Each is a change of subscripts, and copies nothing."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import pairwise, permutations
 from math import gcd
 from typing import Annotated
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.dtypes import FLOAT64
 from gradpipe.ir.expr import Apply, Const, Expr
+from gradpipe.ir.views import flat_position, unflattened
 from gradpipe.language.applications import Application
-from gradpipe.language.arrays import Array, Axis, flat_position
+from gradpipe.language.arrays import Array, Axis
 from gradpipe.language.builtins.arguments import (
     ZERO,
     Argument,
@@ -34,6 +36,7 @@ from gradpipe.language.shapes import stretched
 from gradpipe.language.values import Scalar, Value, rewritten
 
 # NumPy's names for the boundaries.
+ROUNDING = 2**16  # the largest literal divisor that a reshape sees through
 FOLDS = {"edge": "clamp_index", "wrap": "wrap_index", "reflect": "reflect_index", "symmetric": "symmetric_index"}
 
 
@@ -138,25 +141,41 @@ def quotient(use: Application, old: Sequence[Expr], given: Sequence[Expr]) -> Ex
 
 
 def reshaped(use: Application, a: Array, axes: Sequence[Axis]) -> Array:
-    """Axes are matched in the shortest runs that hold as many elements, so that few subscripts need a division."""
     old, new = a.shape, [axis.extent for axis in axes]
+    runs = matched(old, new, is_rounded_down)
+    # The totals are equal. So if no run of the result is longer than its source, none is shorter.
+    if not all(is_rounded_down(old[was], new[now]) for was, now in runs):
+        runs = matched(old, new, is_as_long)
+
+    def source(index: list[Expr]) -> list[Expr]:
+        return [part for was, now in runs for part in unflattened(flat_position(index[now], new[now]), old[was])]
+
+    return use.addressable(a).reindexed(axes, source)
+
+
+def matched(
+    old: Sequence[Expr], new: Sequence[Expr], is_match: Callable[[Sequence[Expr], Sequence[Expr]], bool]
+) -> list[tuple[slice, slice]]:
+    """The shortest runs of axes that hold as many elements, so that few subscripts need a division."""
     cuts = [(0, 0)]
     for i in range(1, len(old) + 1):
         ends = range(cuts[-1][1], len(new) + 1)
-        same = [j for j in ends if cancelled(old[cuts[-1][0] : i], new[cuts[-1][1] : j]) == (build.const(1),) * 2]
-        cuts += [(i, same[0])] if same else []
+        cuts += [(i, j) for j in ends if is_match(old[cuts[-1][0] : i], new[cuts[-1][1] : j])][:1]
     cuts.append((len(old), len(new)))
+    return [(slice(i, i_end), slice(j, j_end)) for (i, j), (i_end, j_end) in pairwise(cuts)]
 
-    def source(index: list[Expr]) -> list[Expr]:
-        subscripts = []
-        for (i, j), (i_end, j_end) in pairwise(cuts):
-            flat = flat_position(index[j:j_end], new[j:j_end])
-            for axis in range(i, i_end):
-                position = flat // build.maximum(build.product(old[axis + 1 : i_end]), 1)
-                subscripts.append(position if axis == i else position % build.maximum(old[axis], 1))
-        return subscripts
 
-    return use.addressable(a).reindexed(axes, source)
+def is_as_long(old: Sequence[Expr], new: Sequence[Expr]) -> bool:
+    return cancelled(old, new) == (build.const(1),) * 2
+
+
+def is_rounded_down(old: Sequence[Expr], new: Sequence[Expr]) -> bool:
+    """As long, but for rounding: `(N // 2, 2)` and `(K, N // K)` are so to `(N,)`."""
+    whole, part = cancelled(old, new)
+    if isinstance(whole, Const):
+        return whole is part
+    is_quotient = any(part is build.product(pair) for n in factors(part) for pair in permutations((n, whole // n)))
+    return is_quotient or (Facts().at_least(whole, part) and Facts().at_least(part, whole, -ROUNDING))
 
 
 def flattened(use: Application, a: Array) -> Array:

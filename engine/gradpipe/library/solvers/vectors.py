@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import accumulate
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Expr, Operand, Tensor
 from gradpipe.ir.statements import Store, index_over, nest
+from gradpipe.ir.views import flat_position
 from gradpipe.library.scripts import Index, Script, View
 
 
@@ -105,10 +105,6 @@ class Vector:
         """In units of a scale, which keeps the squares in range."""
         scaled = self * (1 / scale)
         return script.kept(build.apply("sqrt", scaled.dot(script, scaled)))
-
-
-def flat_position(index: Index, shape: Sequence[Expr]) -> Expr:
-    return reduce(lambda position, axis: position * axis[1] + axis[0], zip(index, shape, strict=True), build.const(0))
 
 
 def combination(start: Vector, weights: Sequence[Operand], vectors: Sequence[Vector]) -> Vector:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import cost, is_safe
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.nests import Nest, facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.dtypes import MAX_EXTENT
 from gradpipe.ir.expr import Apply, Expr, Var
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import map_expressions, replacing
@@ -35,6 +37,8 @@ def gathered(statement: Statement, scope: Scope, setting: Setting) -> Block:
     conditions, store = [part for condition in found[0] for part in build.conjuncts(condition)], found[1]
     if store.combine != "add" or store.tensor in statement.reads or any(part.may_fault for part in store.index):
         return (statement,)
+    if turned := turned_back(box, store):
+        return gathered(turned, scope, setting)
     if cost(store.value, *conditions) <= CHEAP_BORDER and (parts := split_at_boundary(box, store)):
         *borders, interior = parts
         return (*borders, *gathered(interior, scope, setting))
@@ -96,6 +100,19 @@ def masked(inside: Expr, value: Expr, facts: Facts) -> Expr:
             if inside.free & other.free <= factor.free and not factor.free <= other.free and is_safe(other, facts):
                 return build.apply("chain", other, build.select(inside, factor, 0))
     return build.select(inside, value, 0)
+
+
+def turned_back(box: Nest, store: Store) -> Statement | None:
+    """for i in range(N): d[wrap(i + 1)] += g[i]  ->  for i in range(N): d[i] += g[wrap(i - 1)]"""
+    for position, loop in product(store.index, box.loops):
+        if isinstance(position, Apply) and position.op == "wrap_index" and position.args[1] is loop.stop:
+            offset = position.args[0] - loop.var
+            is_fixed = offset.free.isdisjoint(box.vars) and not offset.reads_array
+            is_shift = is_fixed and max(map(abs, offset.bounds)) <= MAX_EXTENT  # a larger one might wrap round
+            if is_shift and build.is_const(loop.start, 0) and sum(loop.var in part.free for part in store.index) == 1:
+                source = build.apply("wrap_index", loop.var - offset, loop.stop)
+                return wrap(box.loops, map_expressions(box.body, replacing({position: loop.var, loop.var: source})))[0]
+    return None
 
 
 def split_at_boundary(box: Nest, store: Store) -> Block:

@@ -13,6 +13,7 @@ from gradpipe.ir.dtypes import BOOL
 from gradpipe.ir.expr import Expr, Load, Tensor, nodes
 from gradpipe.ir.rewrite import bottom_up, map_expressions
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement
+from gradpipe.ir.views import rejoined
 from gradpipe.passes.setting import Setting
 
 LARGEST_INLINED = 300  # beyond this, merging nests does the same job without copying expressions
@@ -102,6 +103,8 @@ def evaluations(
     if tensor not in statement.reads:
         return 0
     loaded = {node for node in nodes(*statement.expressions()) if isinstance(node, Load) and node.tensor is tensor}
-    total = len(loaded - known) * (prod(setting.ranges(loops).values()) if tensor.shape else 1)
+    # A reshaped load costs no division; a formula in its place would need them.
+    count = sum(1 if rejoined(load.args, tensor.shape) == load.args else FEW for load in loaded - known)
+    total = count * (prod(setting.ranges(loops).values()) if tensor.shape else 1)
     inner = (*loops, statement) if isinstance(statement, For | Loop) else loops
     return total + sum(evaluations(child, tensor, inner, setting, known | loaded) for child in statement.children())

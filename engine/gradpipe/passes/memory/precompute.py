@@ -1,7 +1,7 @@
 """Computing a value at the level where it varies: before the loops that would repeat it, into a table."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
@@ -57,17 +57,47 @@ def name_invariants(program: Program, setting: Setting) -> Program:
     """
 
     def before_loop(loop: Statement, scope: Scope) -> Iterator[Statement]:
-        names = {}
-        if isinstance(loop, Loop) and scope.is_in_nest and not has_check(loop):
-            values = [store.value for store in loop.body if isinstance(store, Store)]
-            for node in ordered(certain(*values).intersection(largest(values, changes(loop).spare))):
-                if isinstance(node, Apply) and node.dtype in FLOATS and node.tensors and not node.may_fault:
-                    if_needed = build.select(loop.start < loop.stop, node, 0)
-                    filling, names[node] = precomputed(if_needed, (), "invariant", ordered(loop.writes)[0])
+        if not isinstance(loop, Loop) or has_check(loop):
+            yield loop
+            return
+        body: list[Statement] = []
+        names: dict[Expr, Expr] = {}
+        for box in map(Nest.of, loop.body):
+            for node in invariants(loop, box, scope):
+                if node not in names:
+                    own = [each for each in box.loops if each.var in node.free]
+                    runs = build.all_of(each.start < each.stop for each in (loop, *box.loops) if each not in own)
+                    axes = [Axis(each.var, each.start, each.stop - each.start) for each in own]
+                    like = ordered(loop.writes)[0]
+                    filling, names[node] = precomputed(build.select(runs, node, 0), axes, "invariant", like)
                     yield from filling
-        yield from with_body(loop, map_expressions(loop.children(), replacing(names))) if names else (loop,)
+            body += map_expressions(box.block(), replacing(names)) if names else box.block()
+            names = {node: load for node, load in names.items() if node.free.isdisjoint(box.vars)}
+        yield from with_body(loop, body) if tuple(body) != loop.body else (loop,)
 
     return each_statement(program, before_loop)
+
+
+def invariants(loop: Loop, box: Nest, scope: Scope) -> Iterator[Expr]:
+    """The values in one statement of the loop that are the same at each step, and worth a name."""
+    changing, ends = changes(loop), [end for each in box.loops for end in each.expressions()]
+
+    def is_steady(node: Expr) -> bool:
+        return node.tensors.isdisjoint(changing.tensors) and (node.free & changing.variables).issubset(box.vars)
+
+    if (box.loops and scope.is_in_nest) or not all(changing.spare(end) and scope.can_shape(end) for end in ends):
+        return
+    values = [store.value for store in box.body if isinstance(store, Store)]
+    for node in ordered(certain(*values).intersection(largest(values, is_steady))):
+        is_small = scope.is_in_nest or (cost(node) >= WORTH_STORING and is_no_larger(node, box.vars))
+        if isinstance(node, Apply) and node.dtype in FLOATS and node.tensors and not node.may_fault and is_small:
+            yield node
+
+
+def is_no_larger(node: Expr, variables: Iterable[Var]) -> bool:
+    """With two axes it could be a table of pairs, unless an operand is as large."""
+    own = node.free.intersection(variables)
+    return len(own) <= 1 or any(isinstance(n, Load) and own.issubset(n.args) for n in nodes(node))
 
 
 def pack_factors(program: Program, setting: Setting) -> Program:
@@ -173,8 +203,7 @@ class Tables:
         variables, trips = [loop.var for loop in own], self.setting.ranges(loops)
         if prod(trips[loop.var] for loop in repeating) < WORTH_A_TABLE or cost(node) < WORTH_STORING:
             return False
-        # With two axes it could be a table of pairs, unless an operand is as large.
-        if len(own) > 1 and not any(isinstance(n, Load) and set(variables) <= set(n.args) for n in nodes(node)):
+        if not is_no_larger(node, variables):
             return False
         axes = [Axis(loop.var, build.const(0), n) for loop in own if (n := self.extent(loop, loops[0])) is not None]
         filling, load = precomputed(node, axes, "table", ordered(loops[0].writes)[0])
