@@ -169,6 +169,27 @@ WINDOW = (
     {"N": 300, "D": 40},
     [(41, 7), (5, 3), (6, 1)],
 )
+GROUPS = (
+    {"x": ["N", "C", "W"], "g": ["C"]},
+    {
+        "z": "softmax(reshape(x, (N, 2, C // 2 * W)))",
+        "y": "reshape(reshape(z, (N, C, W)) * g[:, None], (-1, C // 2))",
+    },
+    {"N": 60, "C": 16, "W": 100},
+    [(9, 6, 37), (1, 2, 1)],
+)
+DIFFUSION = (
+    {"x": ["H", "W"], "c": ["H", "W"]},
+    [
+        {
+            "kind": "loop",
+            "steps": 3,
+            "state": [{"name": "y", "init": "x", "next": "y + sigmoid(c) * (roll(y, 2, 0) - roll(y, -19, 1))"}],
+        }
+    ],
+    {"H": 100, "W": 100},
+    [(5, 43), (1, 2), (3, 0)],
+)
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
     "slice": (SLICE, "lift_uniform unroll_reductions"),
@@ -176,14 +197,16 @@ PROGRAMS = {
     "softmax": (SOFTMAX, "share_values drop_fills distribute inline assemble"),
     "blur": (BLUR, "jam_loops pad_boundaries scatter_to_gather"),
     "patches": (PATCHES, "lay_out"),
-    "recurrence": (RECURRENCE, "stage_rows share_conditions simplify collapse_loops"),
+    "recurrence": (RECURRENCE, "stage_rows share_conditions simplify"),
+    "groups": (GROUPS, "collapse_loops"),
+    "diffusion": (DIFFUSION, "name_invariants"),
     "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
     "window": (WINDOW, "crop"),
     "product": (PRODUCT, "pack_factors pack_panels transpose_operands"),
     "offsets": (OFFSETS, "sum_factors_first"),
-    "series": (SERIES, "sink_loops guess_steps shorten_recurrences name_invariants merge_replays forward_scalars"),
+    "series": (SERIES, "sink_loops guess_steps shorten_recurrences merge_replays forward_scalars"),
     "nearest": (NEAREST, "inline_picks"),
     "energy": (ENERGY, "recompute_pairs use_reciprocals"),
     "choice": (CHOICE, "cut_deep_choices multiply_out_powers hoist_checks remove_dead_code"),

@@ -53,6 +53,8 @@ diff(x); diff(t, 2, 1); diff(x, 9); diff(x, prepend=0); diff(m, axis=0, append=m
 t.T; t.mT; x.T; transpose(t, (1, -1, 0)); t.shape[1] * x; t.shape[-1]; t.ndim; t.size; len(m); zeros(t.shape[1:])
 prod(t.shape); ones(prod(m.shape)); reshape(m, -1); reshape(t, (6, 4)); reshape(t, (4, -1)); reshape(t.T, (T0, -1))
 reshape(x, (1, 2, 1, 3)); reshape(t, (T0 * T1, T2)); reshape(m - mean(m, axis=0), (2, 6)); reshape(e, (4, 0))
+reshape(x, (X0 // 2, 2)); reshape(t, (T0, T1, T0, T2 // T0)); reshape(m, (M1 // 2, 2, M0))
+reshape(t, (T2 // 2, -1, T1)); reshape(s, (S0 // 2, 2, 2, S1 // 2)); reshape(s, (S0 // 3, 4, S1))
 reshape(x[:1], ()); reshape(reshape(t, -1), t.shape); concatenate([x, v]); concatenate((m, s, e)); concatenate([p, v])
 concatenate([m, m @ s], axis=-1); concatenate([m, x], axis=None); concatenate([x, [1.5], v, x, v, x, v, x, v[:0], v])
 stack([v, v * 2], axis=1); stack([m, m, m], -1); stack([sum(x), 1]); flip(t); flip(t, 1); flip(t, (0, 2)); roll(m, 5)

@@ -209,5 +209,16 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         self.loops.pop()
         self.position_at_end(after)
 
+    @contextmanager
+    def each_lane(self, mask: ir.Value) -> Iterator[ir.Value]:
+        """A loop over the numbers of the lanes that are set."""
+        left = self.variable(type := ir.IntType(max(lanes_of(mask), 64)))
+        self.store(bits := self.zext(self.bits(mask), type), left)
+        count = self.trunc(self.intrinsic("ctpop", bits), I64)
+        with self.if_then(self.any(mask), likely=False), self.repeat(I64(0), count, 1):
+            bits = self.load(left, typ=type)
+            self.store(self.and_(bits, self.sub(bits, type(1))), left)
+            yield self.trunc(self.first_lane(bits), I32)
+
     def append_basic_block(self, name: str = "") -> ir.Block:
         return self.function.append_basic_block("b")  # llvmlite's own names grow with each nesting

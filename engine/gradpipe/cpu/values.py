@@ -39,6 +39,8 @@ def compute(f: Function, node: Expr) -> Value:
             return Value(f.b.number(value_type(node.dtype), number))
         case Affine():
             return affine(f, node)
+        case Load(tensor, (*leading, Apply() as last)) if is_along_boundary(f, tensor, leading, last):
+            return Value.of(across_edge(f, tensor, leading, last))
         case Load(tensor, index):
             return Value.of(at_element(f, tensor, index, partial(streamed, f, node)))
         case Select():
@@ -140,6 +142,31 @@ def at_element(
                 inside = f.b.and_(f.b.icmp_signed(">=", first, I64(0)), f.b.icmp_signed("<=", first, room))
                 return f.b.either(inside, branch(inner), branch(last))
     return using(index[-1]) if index else use(memory.locate(f, f.buffers[tensor], tensor.dtype, ()))
+
+
+def is_along_boundary(f: Function, tensor: Tensor, leading: Sequence[Expr], last: Apply) -> bool:
+    if last.op not in BOUNDARIES or f.buffers[tensor].lanes or any(map(f.varies, (*leading, last.args[1]))):
+        return False
+    return value(f, last.args[0]).stride == 1
+
+
+def across_edge(f: Function, tensor: Tensor, leading: Sequence[Expr], last: Apply) -> ir.Value:
+    """Neighbouring elements through a boundary: one load for the lanes inside the axis, and one for each outside."""
+    b, (inner, extent) = f.b, (value(f, arg) for arg in last.args)
+    row = [value(f, part) for part in leading]
+
+    def load(position: Value) -> ir.Value:
+        return memory.load(f, memory.locate(f, f.buffers[tensor], tensor.dtype, [*row, position]))
+
+    is_inside = b.icmp_unsigned("<", *f.alike(inner, Value(b.intrinsic("smax", extent.base, I64(0)))))
+    with f.scope(f.narrowed(is_inside)):
+        result = b.variable((inside := load(inner)).type)
+    b.store(inside, result)
+    with b.each_lane(f.narrowed(b.not_(is_inside))) as lane:
+        folded = arithmetic.operate(b, last, [b.add(inner.base, b.zext(lane, I64)), extent.base], ())
+        is_its = b.icmp_signed("==", listed(I32, range(f.lanes)), b.splat(lane, f.lanes))
+        b.store(b.select(is_its, b.splat(load(Value(folded)), f.lanes), b.load(result, typ=inside.type)), result)
+    return b.load(result, typ=inside.type)
 
 
 def pending(f: Function, roots: Iterable[Expr]) -> list[Expr]:
