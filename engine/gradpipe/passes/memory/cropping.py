@@ -25,7 +25,8 @@ def crop(program: Program, setting: Setting) -> Program:
     """
 
     def transform(block: Block, scope: Scope) -> Iterator[Statement]:
-        uses, current = Uses(block), [(statement,) for statement in block]
+        uses = Uses(block)
+        current: list[Block] = [(statement,) for statement in block]
         for position in reversed(range(len(block))):
             for tensor in block[position].writes & scope.private:
                 writers, readers = uses.writers[tensor], uses.readers[tensor]

@@ -66,7 +66,8 @@ def name_invariants(program: Program, setting: Setting) -> Program:
             for node in invariants(loop, box, scope):
                 if node not in names:
                     own = [each for each in box.loops if each.var in node.free]
-                    runs = build.all_of(each.start < each.stop for each in (loop, *box.loops) if each not in own)
+                    others = (each.start < each.stop for each in box.loops if each not in own)
+                    runs = build.all_of([loop.start < loop.stop, *others])
                     axes = [Axis(each.var, each.start, each.stop - each.start) for each in own]
                     like = ordered(loop.writes)[0]
                     filling, names[node] = precomputed(build.select(runs, node, 0), axes, "invariant", like)
