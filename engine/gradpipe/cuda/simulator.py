@@ -4,7 +4,8 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from threading import RLock
+from threading import RLock, Thread, current_thread
+from time import sleep
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from gradpipe.cuda.geometry import SIMULATED
 from gradpipe.cuda.kernels import VALUE, Kernel
 
 JUNK = 0xFF  # new memory reads as NaN or -1
-SWITCH_SECONDS = 1e-5  # the simulator spins while its threads run, and would hold each up for 5 ms at every barrier
 
 _turn = RLock()  # the simulator runs one kernel at a time
 
@@ -39,6 +39,16 @@ class Pointer:
 
 def memory_at(address: int, size: int) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+
+
+def pause_when_polled(thread: Thread) -> None:
+    """The simulator asks without rest whether its threads are alive, and would keep the interpreter from them."""
+
+    def is_alive() -> bool:
+        sleep(1e-6)
+        return Thread.is_alive(thread)
+
+    vars(thread)["is_alive"] = is_alive
 
 
 class Simulator:
@@ -65,6 +75,7 @@ class Simulator:
         )
 
         def quietly(*arguments: Any) -> None:
+            pause_when_polled(current_thread())
             with np.errstate(all="ignore"):
                 body(*arguments)
 
@@ -72,12 +83,7 @@ class Simulator:
 
         def launch(blocks: int, arguments: Sequence[int]) -> None:
             pairs = zip(arguments, kernel.parameters, strict=True)
-            interval = sys.getswitchinterval()
-            sys.setswitchinterval(SWITCH_SECONDS)
-            try:
-                simulated[blocks, kernel.threads](*(w if kind == VALUE else self.pointer(w, kind) for w, kind in pairs))
-            finally:
-                sys.setswitchinterval(interval)
+            simulated[blocks, kernel.threads](*(w if kind == VALUE else self.pointer(w, kind) for w, kind in pairs))
 
         return launch
 
