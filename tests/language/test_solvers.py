@@ -164,6 +164,12 @@ def test_an_ode_for_each_element_with_doses_between():
     assert_close(result.gradients["k"], -left - 2 * left**2, 1e-3)
 
 
+def test_a_second_derivative_where_the_state_and_the_first_are_at_rest():
+    program = compiled(pipeline(ode("[y[1] + c * c, -9 * y[0]]", "[0, 0]", "[0, 9]"), {"c": 0.0}))
+    product = program.hvp({"c": 0.0}, {"c": 1.0}, {"y": [[0, 0], [1, 0]]}).products["c"]
+    assert_close(product, 2 * np.sin(27) / 3, 1e-5)
+
+
 def test_a_complex_ode():
     assert_close(run(ode("1j * y", "1 + 0j", "[0, t]", tolerance=1e-4), {"t": 1.0}), [1, np.exp(1j)], 1e-4)
 

@@ -17,7 +17,7 @@ from gradpipe.ir.expr import Expr, Tensor
 from gradpipe.ir.statements import fill
 from gradpipe.library.scripts import Script, View
 from gradpipe.library.solvers.routines import Routine, Run
-from gradpipe.library.solvers.steppers import Stepper
+from gradpipe.library.solvers.steppers import Stepper, rate_at
 from gradpipe.library.solvers.vectors import Vector, magnitude
 
 SAFETY, SHRINK, GROW = 0.9, 0.2, 6.0  # factors of the step size
@@ -62,6 +62,16 @@ class Problem:
         errors = error.map(scaled, before, after).constant().stored(script)
         return build.apply("sqrt", errors.dot(script, errors) / build.cast(build.maximum(error.length, 1), error.dtype))
 
+    def stirred(self, script: Script, y: Vector, probe: Vector, t: Expr) -> Vector:
+        """A probe that is at rest too would tell nothing of higher derivatives, so it starts from a push instead."""
+        if not self.directions:
+            return probe
+        start = y.constant().tensors(script)
+        run = rate_at(script, self.rate, Vector.of(start), script.variable(constant(t)))
+        pace = run.pushed(script, [*self.directions], Vector.of(self.directions.values()))
+        is_at_rest = build.equal(constant(probe.largest(script) + pace.constant().largest(script)), 0)
+        return arbitrary_direction(y).where(script.kept(is_at_rest), probe)
+
     def trial(self, script: Script, y: Vector, probe: Vector, t: Expr, h: Expr) -> tuple[Vector, Vector, Expr]:
         """The state and the probe after a step, and their larger error. A probe that isn't finite starts again."""
         start, first = y.constant().tensors(script), len(script.statements)
@@ -83,8 +93,9 @@ class Problem:
         (count,), zero = times.shape, build.const(0, start.dtype)
         paths = [Tensor("path", part.dtype, (count, *part.shape), script.stage) for part in start.parts]
         script.statements += [statement for path in paths for statement in fill(path, 0)]
-        y, ahead, probe = (Vector(script.states(x.parts)) for x in (start, start.constant(), first_probe))
-        t = script.variable(build.select(count > 0, times.at((build.const(0),)), 0))
+        t = script.variable(first := build.select(count > 0, times.at((build.const(0),)), 0))
+        starts = start, start.constant(), self.stirred(script, start, first_probe, first)
+        y, ahead, probe = (Vector(script.states(x.parts)) for x in starts)
         # The accepted step, or 0; whether it ends at the next of the times; how many are done; the size to try.
         accepted, lands = script.variable(zero), script.variable(build.const(True, BOOL))
         done, size = script.variable(build.const(0)), script.variable(zero)
