@@ -20,7 +20,7 @@ async function withRank(handle, rank) {
 async function loadTensor(work, spec, file) {
   const stored = await post("v1/tensors/file", file);
   const loaded = { name: file.name, warnings: stored.warnings };
-  if (PICTURE_FILE.test(file.name) && isPicture(stored)) {
+  if (PICTURE_FILE.test(file.name) && isPicture(stored) && spec.shape.length > 1) {
     const isScaled = work.inputs.get(spec.name)?.file?.picture?.isScaled ?? false;
     loaded.picture = { original: handleOf(stored), channels: channelChoices(stored, spec)[0][0], isScaled };
   }

@@ -1,7 +1,7 @@
 // A picture file, brought to the form that its input takes.
 
 import { keep, load } from "../service/store.js";
-import { isFloat, sizeOf } from "../tensors/tensor.js";
+import { ARRAYS, isFloat } from "../tensors/tensor.js";
 
 const LUMA = [0.299, 0.587, 0.114]; // ITU-R BT.601
 const WHITE = { uint8: 255, uint16: 65535 };
@@ -9,34 +9,50 @@ const WHITE = { uint8: 255, uint16: 65535 };
 export const isPicture = ({ dtype, shape }) =>
   dtype in WHITE && (shape.length === 2 || (shape.length === 3 && shape[2] <= 4));
 
+const isCount = (extent) => /^[134]$/.test(extent);
+
+/** Whether the input has its channels before its rows, as most networks do. */
+const isPlanar = ({ shape }) => isCount(shape.at(-3)) && !isCount(shape.at(-1));
+
+/** As declared, so it may be the name of a size. */
+const channelsOf = (spec) => (spec.shape.length === 2 ? "1" : spec.shape.at(isPlanar(spec) ? -3 : -1));
+
 /** The ways to give this picture to this input, as values and their texts. The first is the usual one. */
-export function channelChoices({ shape }, spec) {
-  const channels = shape[2] ?? 0;
+export function channelChoices({ shape: [, , channels = 1] }, spec) {
   const all = ["all", "as stored"];
-  if (channels === 4 && spec.shape.length === 3) {
-    const colours = ["rgb", "without alpha"];
-    return spec.shape[2] === "3" ? [colours, all] : [all, colours];
+  if (channelsOf(spec) === "1") {
+    const single = ["red", "green", "blue"].map((name, channel) => [String(channel), `${name} channel`]);
+    return channels < 3 ? [["0", "grey"]] : [["grey", "as grey"], ...single];
   }
-  if (!channels || spec.shape.length !== 2) return [all];
-  if (channels < 3) return [["0", "grey"]];
-  const single = ["red", "green", "blue"].map((name, channel) => [String(channel), `${name} channel`]);
-  return [["grey", "as grey"], ...single];
+  const colours = ["rgb", channels < 3 ? "as colour" : "without alpha"];
+  if (channelsOf(spec) === "3" && channels !== 3) return [colours];
+  return channels === 4 ? [all, colours] : [all];
+}
+
+/** With the channels where the input has them, and as a batch of one if it has more axes. */
+function shapeFor([rows, columns], count, spec) {
+  if (spec.shape.length === 2) return [rows, columns];
+  const batch = spec.shape.slice(3).map(() => 1);
+  return [...batch, ...(isPlanar(spec) ? [count, rows, columns] : [rows, columns, count])];
 }
 
 /** The handle of `original` with these `channels`, and perhaps scaled to run from 0 to 1. */
 export async function converted({ original, channels, isScaled }, spec) {
-  if (channels === "all" && !isScaled) return original;
-  const { dtype, shape, data } = await load(original);
-  const step = shape[2] ?? 1;
-  const [outShape, at] = {
-    all: [shape, (i) => data[i]],
-    rgb: [[shape[0], shape[1], 3], (i) => data[i + Math.floor(i / 3)]],
-    grey: [shape.slice(0, 2), (i) => LUMA.reduce((sum, weight, k) => sum + weight * data[step * i + k], 0)],
-  }[channels] ?? [shape.slice(0, 2), (i) => data[step * i + Number(channels)]];
-  const length = sizeOf({ shape: outShape });
-  if (!isFloat(spec))
-    return keep({ dtype, shape: outShape, data: new data.constructor(length).map((_, i) => Math.round(at(i))) });
-  const scale = isScaled ? WHITE[dtype] : 1;
-  const values = spec.dtype === "float64" ? new Float64Array(length) : new Float32Array(length);
-  return keep({ dtype: spec.dtype, shape: outShape, data: values.map((_, i) => at(i) / scale) });
+  const [rows, columns, step = 1] = original.shape;
+  const count = { all: step, rgb: 3 }[channels] ?? 1;
+  const shape = shapeFor(original.shape, count, spec);
+  if (String(shape) === String(original.shape) && !isPlanar(spec) && !isScaled) return original;
+  const { data } = await load(original);
+  const channelAt = {
+    all: (start, k) => data[start + k],
+    rgb: (start, k) => data[step < 3 ? start : start + k],
+    grey: (start) => LUMA.reduce((sum, weight, k) => sum + weight * data[start + k], 0),
+  };
+  const [valueAt, pixels] = [channelAt[channels] ?? ((start) => data[start + Number(channels)]), rows * columns];
+  const at = isPlanar(spec)
+    ? (i) => valueAt(step * (i % pixels), Math.floor(i / pixels))
+    : (i) => valueAt(step * Math.floor(i / count), i % count);
+  const [dtype, scale] = [isFloat(spec) ? spec.dtype : original.dtype, isScaled ? WHITE[original.dtype] : 1];
+  const element = isFloat(spec) ? (_, i) => at(i) / scale : (_, i) => Math.round(at(i));
+  return keep({ dtype, shape, data: new ARRAYS[dtype](pixels * count).map(element) });
 }

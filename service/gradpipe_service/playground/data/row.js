@@ -51,7 +51,8 @@ export class Row {
     if (file) {
       const remove = quietButton("✕", `Remove the file of ${name}`, () => this.#bind({ file: undefined }));
       const about = html("div", { class: "about" }, html("span", {}, file.name), shape, this.#pictureControls(file));
-      show(this.#body, about, preview(name, handle), actionRow(remove, picker), warnings(file.warnings));
+      const shown = file.picture && ["all", "rgb"].includes(file.picture.channels) ? file.picture.original : handle;
+      show(this.#body, about, preview(name, shown), actionRow(remove, picker), warnings(file.warnings));
     } else if (column !== undefined) {
       const about = html("div", { class: "about" }, this.#sources(column), shape);
       const missing = !handle && warnings([`The table has no column “${column}”. Choose one for ${name}.`]);

@@ -23,6 +23,8 @@ const extensions = [
     ...cm.searchKeymap,
     ...cm.historyKeymap,
   ]),
+  // The page opens a dropped file, and CodeMirror would paste its text too.
+  cm.EditorView.domEventHandlers({ drop: ({ dataTransfer }) => dataTransfer.files.length > 0 }),
   cm.EditorView.lineWrapping,
   cm.EditorView.contentAttributes.of({ "aria-label": "Pipeline", tabindex: 0 }),
   cm.EditorView.updateListener.of(({ docChanged, state }) => {
@@ -58,5 +60,6 @@ export function startEditor() {
   on("opened", () => {
     view.setState(cm.EditorState.create({ doc: work.source, extensions }));
     work.source = view.state.doc.toString(); // With the editor's line ends, so that places in both agree.
+    byId("source").scrollTop = 0;
   });
 }
