@@ -34,7 +34,7 @@ class Playground:
     def __init__(self, page):
         self.page = page
         self.editor = page.get_by_role("textbox", name="Pipeline", exact=True)
-        self.problem = page.locator(".problem:not(:empty)")
+        self.problem = page.locator(".problem:not(:empty):visible")
         self.posts = []
         page.on("request", lambda sent: sent.method == "POST" and self.posts.append(sent.url))
 
@@ -77,6 +77,14 @@ class Playground:
         with self.page.expect_file_chooser() as chooser:
             self.button(button).click()
         chooser.value.set_files(file)
+
+    def drop(self, selector, name, text):
+        carry = """([name, text]) => {
+          const transfer = new DataTransfer();
+          transfer.items.add(new File([text], name));
+          return transfer;
+        }"""
+        self[selector].dispatch_event("drop", {"dataTransfer": self.page.evaluate_handle(carry, [name, text])})
 
     def open(self, file):
         self.button("Open").click()

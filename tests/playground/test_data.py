@@ -40,6 +40,10 @@ def test_a_table_binds_by_name_or_by_choice(play):
     expect(play.labelled("Picture of seen")).to_be_visible()
     play.run()
     assert play.numbers("residuals") == ["-0.5", "-1.5"]
+    play.labelled("Source of seen").select_option("typed")
+    play.value("seen").fill(".25")
+    play.run()
+    assert play.numbers("residuals") == ["0.75", "0.75"]
 
     play.write(SQUARES)
     play.pick("File for x", upload("readings.csv", READINGS))
@@ -75,16 +79,19 @@ def test_a_colour_picture_stays_in_colour_and_in_proportion(play):
     pixels = np.zeros((10, 40, 3), np.uint8)
     pixels[:, :20, 0], pixels[:, 20:, 2] = 255, 200
     Image.fromarray(pixels).save(png := io.BytesIO(), "png")
-    play.write(passing_on(colour={"shape": ["H", "W", 3]}, grey={"shape": ["H", "W"]}))
-    for name in "colour", "grey":
+    shapes = {"colour": ["H", "W", 3], "grey": ["H", "W"], "planes": [1, 3, "H", "W"]}
+    play.write(passing_on(**{name: {"shape": shape} for name, shape in shapes.items()}))
+    for name in shapes:
         play.pick(f"File for {name}", upload("flag.png", png.getvalue()))
     play.run()
     play.card("colour_out")
     for picture in "Picture of colour", "Picture of colour_out", "Picture of grey":
         box = play.labelled(picture).bounding_box()
         assert box["width"] / box["height"] == pytest.approx(4, rel=0.02)
-    drawn = Image.open(play.download("Download colour_out.png")).convert("RGB")
-    np.testing.assert_array_equal(drawn, pixels)
+    for name in "colour_out", "planes_out":
+        play.card(name).get_by_role("combobox").select_option(label="Colour")
+        np.testing.assert_array_equal(Image.open(play.download(f"Download {name}.png")).convert("RGB"), pixels)
+    np.testing.assert_array_equal(np.load(play.download("Download planes_out.npy")), [pixels.transpose(2, 0, 1)])
     grey = np.loadtxt(play.download("Download grey_out.csv"), delimiter=",")
     np.testing.assert_allclose(grey, pixels @ [0.299, 0.587, 0.114], rtol=1e-6)
 

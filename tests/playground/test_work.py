@@ -3,7 +3,10 @@
 import json
 import re
 
+import numpy as np
+import onnx
 import pytest
+from importing.test_onnx import dense
 from playground.driver import MARKUP, READINGS, SQUARES, upload, work_file
 from playwright.sync_api import expect
 
@@ -81,10 +84,15 @@ def test_a_file_and_a_link_carry_the_data_as_text_and_run_nothing(play, visit):
 
 
 def test_a_table_becomes_a_fitted_model_that_others_open(play, visit, server):
-    play.open(upload("readings.csv", READINGS))
+    play.drop(".cm-content", "readings.csv", f"{READINGS}B,5,\n")
     expect(play.labelled("Source of x")).to_have_value("column:Time (s)")
     play.start()
+    expect(play["#job"]).to_contain_text("no value for level in 1 row")
+    play["#job"].get_by_role("button", name="Leave out those rows").click()
+    expect(play["#table"]).to_contain_text("Left out: 1 row")
+    play.start()
     assert play.rows("Estimates") == {"a": ["1.10", "± 0.15"], "b": ["1.960", "± 0.061"]}
+    assert play.rows("Correlations")["a"] == ["1.000", "-0.816"]
     play.button("Publish").click()
     play.button("Use the estimates").click()
     play.labelled("Name").press("Enter")
@@ -98,6 +106,22 @@ def test_a_table_becomes_a_fitted_model_that_others_open(play, visit, server):
     other.button("Open").click()
     other["dialog li:has(select) .item"].filter(has_text="readings").click()
     expect(other.value("b")).not_to_have_value("0")
+
+
+def test_an_onnx_file_opens_with_its_weights_and_is_published_with_them(play, server):
+    model = dense()
+    play.button("Open").click()
+    play.pick("Open a file", upload("dense.onnx", model.SerializeToString()[:40]))
+    expect(play.problem).to_contain_text("cut short")
+    play.pick("Open a file", upload("dense.onnx", model.SerializeToString()))
+    play.value("x").fill("[[1, 2, 3]]")
+    play.run()
+    expected = np.tanh([1, 2, 3] @ onnx.numpy_helper.to_array(model.graph.initializer[0]))
+    np.testing.assert_allclose(np.array(play.numbers("y"), float), expected, rtol=1e-5)
+    play.button("Publish").click()
+    play.labelled("Name").press("Enter")
+    expect(play["dialog"]).to_contain_text("Published dense@1")
+    assert list(server.client.get("/v1/models/dense").json()["inputs"]) == ["w"]
 
 
 def test_a_pipeline_opens_as_windows_saves_it(play):

@@ -47,6 +47,12 @@ export async function loadTable(work, file) {
   bindColumns(work, (input) => !columns.has(input?.column));
 }
 
+/** The names of the columns that inputs take. */
+export function takenColumns(work) {
+  const names = declaredInputs(work.source).map(({ name }) => work.inputs.get(name)?.column);
+  return new Set(names.filter((name) => work.table.columns.has(name)));
+}
+
 export function dropTable(work) {
   work.table = undefined;
   for (const input of work.inputs.values()) input.column = undefined;

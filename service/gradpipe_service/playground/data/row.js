@@ -74,7 +74,8 @@ export class Row {
       changed("typed", this.#work);
     };
     const { text } = this.#work.inputs.get(name) ?? {};
-    const example = `such as ${"[".repeat(shape.length)}${shape.length ? "1, 2, 3" : "1.5"}${"]".repeat(shape.length)}`;
+    const list = `${"[".repeat(shape.length)}1, 2${"]".repeat(shape.length)}`;
+    const example = shape.length ? `such as ${list}${isFloat(this.#spec) ? ", or 0 for all" : ""}` : "a number";
     drawSketch(text);
     return [textBox(`Value of ${name}`, text, onInput, { placeholder: this.#spec.default ?? example }), frame];
   }

@@ -6,8 +6,8 @@ import { attempt } from "../page/problems.js";
 import { counted, hint, quietButton, warnings } from "../page/widgets.js";
 import { describe } from "../tensors/tensor.js";
 import { changed, on, work } from "../work/session.js";
-import { dropTable, loadTable } from "./columns.js";
-import { declaredInputs } from "./declared.js";
+import { dropTable, loadTable, takenColumns } from "./columns.js";
+import { gapsNote, hasRows } from "./gaps.js";
 import { clearInputProblems } from "./inputs.js";
 import { uploading } from "./values.js";
 
@@ -25,28 +25,28 @@ function load(file, target = work) {
   });
 }
 
-function extent(columns) {
-  const shapes = new Set(columns.map(({ shape }) => String(shape)));
-  if (shapes.size > 1 || columns[0]?.shape.length !== 1) return counted(columns.length, "tensor");
+function extent(table) {
+  const columns = [...table.columns.values()];
+  if (!hasRows(table)) return counted(columns.length, "tensor");
   return `${counted(columns[0].shape[0], "row")} × ${counted(columns.length, "column")}`;
 }
 
 function draw() {
   if (!work.table) return show(byId("table"));
   const { name, columns, labels } = work.table;
-  const taken = new Set(declaredInputs(work.source).map(({ name }) => work.inputs.get(name)?.column));
+  const taken = takenColumns(work);
   const chip = ([column, handle]) =>
     html("li", { class: taken.has(column) ? "taken" : null, title: describe(handle) }, column);
   const codes = ([column, texts]) => hint(`${column}: ${listed(texts.map((text, code) => `${code} is ${text}`))}`);
   const remove = quietButton("✕", "Remove the table", () => (dropTable(work), changed("bound")));
-  const isUnused = ![...columns.keys()].some((column) => taken.has(column));
   show(
     byId("table"),
-    html("div", { class: "about" }, html("strong", {}, name), html("span", {}, extent([...columns.values()])), remove),
+    html("div", { class: "about" }, html("strong", {}, name), html("span", {}, extent(work.table)), remove),
     html("ul", { class: "chips", "aria-label": "Columns" }, [...columns].slice(0, 100).map(chip)),
     [...labels].filter(([column]) => taken.has(column)).map(codes),
     warnings(work.table.warnings),
-    isUnused && warnings(["No column has the name of an input. Choose a column beside each input that needs one."]),
+    gapsNote(work),
+    !taken.size && warnings(["No column has the name of an input. Choose a column beside each input that needs one."]),
   );
 }
 

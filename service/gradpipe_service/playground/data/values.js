@@ -2,11 +2,12 @@
 
 import { Problem } from "../page/problems.js";
 import { sendable } from "../service/store.js";
-import { parseLiteral, toLiteral } from "../tensors/literals.js";
-import { encode, isComplex, isFloat, sizeOf } from "../tensors/tensor.js";
+import { parseLiteral, sketchLiteral, toLiteral } from "../tensors/literals.js";
+import { ARRAYS, encode, isComplex, isFloat, sizeOf } from "../tensors/tensor.js";
+import { isLosslessNumber } from "../vendor/lossless-json.js";
 import { declaredInputs } from "./declared.js";
 
-const LONGEST_LITERAL = 64;
+const [LONGEST_LITERAL, MOST_FILLED] = [64, 2 ** 24];
 
 const uploads = new WeakMap();
 
@@ -46,11 +47,32 @@ export const unknownsOf = (work, specs) =>
     return work.unknowns.get(name)?.varies ?? (isDifferentiable && work.inputs.get(name)?.column === undefined);
   });
 
+/** The sizes that the shapes of the inputs' values fix, by name. */
+function givenSizes(work) {
+  const shapeOf = (name) => (boundTensor(work, name) ?? sketchLiteral(work.inputs.get(name)?.text ?? ""))?.shape ?? [];
+  const sizesOf = ({ name, shape }) => shapeOf(name).map((extent, axis) => [shape[axis], extent]);
+  return new Map(declaredInputs(work.source).flatMap(sizesOf));
+}
+
+/** One number fills a tensor of floats whose sizes are known, so that many unknowns are quick to start. */
+function filled(work, name, literal) {
+  const spec = declaredInputs(work.source).find((spec) => spec.name === name);
+  if (!isLosslessNumber(literal) || !spec.shape.length || !/^float(32|64)$/.test(spec.dtype)) return literal;
+  const sizes = givenSizes(work);
+  const shape = spec.shape.map((extent) => (/^\d+$/.test(extent) ? Number(extent) : sizes.get(extent)));
+  if (!(sizeOf({ shape }) <= MOST_FILLED)) {
+    const detail = `One number fills ${name} only if its sizes are known and not huge. Give a list or a file.`;
+    throw new Problem({ detail, pointer: `/inputs/${name}` });
+  }
+  const data = new ARRAYS[spec.dtype](sizeOf({ shape })).fill(Number(literal.value));
+  return sendable(encode({ dtype: spec.dtype, shape, data }));
+}
+
 function readInput(work, name) {
   const [handle, pointer] = [boundTensor(work, name), `/inputs/${name}`];
   const { column, text } = work.inputs.get(name);
   if (handle) return sendable(handle);
-  if (column === undefined) return parseLiteral(text, `The value of ${name}`, pointer);
+  if (column === undefined) return filled(work, name, parseLiteral(text, `The value of ${name}`, pointer));
   throw new Problem({ detail: `The table has no column “${column}” for ${name}. Choose another.`, pointer });
 }
 

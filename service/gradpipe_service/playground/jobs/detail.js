@@ -1,6 +1,7 @@
 // One job: its progress while it runs, and its results afterwards.
 
 import { declaredInputs } from "../data/declared.js";
+import { gapsNote } from "../data/gaps.js";
 import { boundTensor, unknownsOf } from "../data/values.js";
 import { byId, html, show } from "../page/dom.js";
 import { downloadButton } from "../page/files.js";
@@ -95,6 +96,7 @@ async function present(id, { onChange, onGone }, signal, problem) {
     loss.add(job);
   }
   if (job.error) showProblem(problem, { message: job.error.detail });
+  if (job.stop_reason === "not_finite_at_start") return show(results, origin?.workId === work?.id && gapsNote(work));
   show(results, warnings(job.warnings), job.draws ? drawsView(job, origin) : estimatesView(job, origin, loss.element));
 }
 

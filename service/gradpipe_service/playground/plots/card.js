@@ -7,7 +7,7 @@ import { toCsv, toNpy } from "../tensors/formats.js";
 import { elementText } from "../tensors/numbers.js";
 import { describe, elementName, isComplex, magnitudes, part, sizeOf, squeezed, strided } from "../tensors/tensor.js";
 import { chart } from "./chart.js";
-import { isColour, picture } from "./image.js";
+import { isColour, picture, planarPicture } from "./image.js";
 
 const [FEW, MOST_LINES, MOST_ROWS, MOST_COLUMNS] = [6, 6, 200, 24];
 
@@ -48,6 +48,7 @@ function viewsOf(tensor) {
       asNumbers[2],
     ],
     shape.length > 1 && ["Picture", picture, 2],
+    shape.at(-3) === 3 && !isColour(tensor) && !isComplex(tensor) && ["Colour", planarPicture, 3],
   ].filter(Boolean);
   return shape.every((extent) => extent <= FEW) ? [asNumbers, ...plots] : [...plots, asNumbers];
 }

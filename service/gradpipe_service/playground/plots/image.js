@@ -90,3 +90,9 @@ export function picture(name, tensor) {
     notes.length > 0 && hint(notes.join(" ")),
   ];
 }
+
+/** Of `[3, rows, columns]`, as networks hold a colour image. */
+export function planarPicture(name, { dtype, shape: [channels, rows, columns], data }) {
+  const interleaved = data.map((_, i) => data[(i % channels) * rows * columns + Math.floor(i / channels)]);
+  return picture(name, { dtype, shape: [rows, columns, channels], data: interleaved });
+}

@@ -105,7 +105,7 @@ export function startResults() {
     setStatus("");
     noteStaleness();
     show(byId("run-problem"));
-    show(shown, hint("Run shows the outputs and their gradient here."));
+    show(shown, hint("Run shows the outputs and their gradient here. Fit estimates the unknowns."));
   });
   on("source typed bound", () => {
     edits++;

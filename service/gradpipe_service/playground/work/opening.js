@@ -42,7 +42,8 @@ export function chooseWork() {
   async function showKept() {
     const row = ({ id, title, savedAt }) => {
       const forget = () => confirm(`Delete “${title}” from this browser?`) && forgetWork(id).then(showKept);
-      const action = id === work.id ? html("small", {}, "on the screen") : quietButton("Delete", `Delete ${title}`, forget);
+      const action =
+        id === work.id ? html("small", {}, "on the screen") : quietButton("Delete", `Delete ${title}`, forget);
       return item(
         title || "Untitled",
         when(savedAt),

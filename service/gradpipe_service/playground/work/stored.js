@@ -25,7 +25,10 @@ export async function fromModel(label) {
   return fromPipeline(pipeline, `${name}@${version}`, inputs);
 }
 
+/** What the file has no value for is data, which a fit holds still and a published model leaves open. */
 export async function fromOnnx(file) {
-  const { id, weights } = await post("v1/pipelines/onnx", file);
-  return fromPipeline(id, file.name, weights);
+  const { id, inputs, weights } = await post("v1/pipelines/onnx", file);
+  const work = await fromPipeline(id, file.name, weights);
+  for (const { name } of inputs) if (!work.inputs.has(name)) work.unknowns.set(name, { varies: false });
+  return Object.assign(work, { title: file.name.replace(/\.onnx$/i, "") });
 }
