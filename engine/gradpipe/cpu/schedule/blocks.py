@@ -14,7 +14,7 @@ from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
 from gradpipe.ir.rewrite import Place, relocate, substitute
-from gradpipe.ir.statements import Block, For, Statement, Store, reads
+from gradpipe.ir.statements import Block, For, Statement, Store, reads, writes
 from gradpipe.passes.memory.layouts import Layout
 
 CACHE_SHARE = 4  # a block's rows take this part of the cache, and leave the rest to what all rows read
@@ -97,7 +97,7 @@ def plan_blocks(
     share = max(total // machine.cores, 1) if setting.allows("use_threads") else total
     typical = min(share, max(setting.typical(fitting) // TALL_STEP * TALL_STEP, TALL_STEP // 2))
 
-    height, first, count = Tensor("height", INT), Var("first", rows.bounds), Var("count")
+    height, first, count = Tensor("height", INT, likely=build.const(int(typical))), Var("first", rows.bounds), Var("count")
     row = build.loop_var(rows.nests[0].var.name, 0, length)
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()
@@ -118,7 +118,8 @@ def plan_blocks(
             *(statement for loop in nests for statement in (*before(loop), loop)),
             *(staging(t, places[t], block, first, is_inward=False) for t in staged if rows.uses[t].is_written),
         )
-        planned = plan_block(whole, replace(around, owned=frozenset(owned)), {})
+        planned = plan_block(whole, replace(around, owned=frozenset(owned), in_use={height[()]: count}), {})
+        owned += ordered(writes(planned.block) - writes(whole) - set(owned))
         return Blocks(planned, row, first, count, height, fitting, tuple(owned))
 
     options = [with_layout(rows_last=False)]

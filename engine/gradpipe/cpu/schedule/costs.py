@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil, prod
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import own_cost, path_cost
 from gradpipe.ir.analysis.nests import Nest, is_read_from_data
 from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
@@ -74,7 +75,7 @@ class Surroundings:
 
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
     `code_price` is what one more copy of a loop's body must save in one run of the nest.
-    `owned` tensors have shrunk to the block of rows that the nest runs on.
+    `owned` tensors have shrunk to the block of rows that the nest runs on. `in_use` says how much of its height is.
     """
 
     setting: Setting
@@ -83,15 +84,19 @@ class Surroundings:
     share: float = 1
     code_price: float = 0
     owned: frozenset[Tensor] = frozenset()
+    in_use: Mapping[Expr, Expr] = field(default_factory=dict)
 
 
 class Costs:
     def __init__(self, box: Nest, around: Surroundings) -> None:
         setting = around.setting
-        self.box, self.setting, self.movable, self.share = box, setting, around.movable, around.share
+        self.box, self.setting, self.share = box, setting, around.share
         self.trips = setting.ranges(box.loops, around.trips)
         self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
         self.written = union(statement.writes for statement in box.body)
+        # A block's own tensors can be transposed just before a product, which reads each element many times.
+        self.near = around.owned - self.written if around.in_use and is_contraction(box) else frozenset()
+        self.movable = around.movable | self.near
         self.work: defaultdict[Place, float] = defaultdict(float)
         self.indexing: defaultdict[Place, float] = defaultdict(float)
         self.edge_tests: defaultdict[Place, float] = defaultdict(float)  # which a vector loop's interior leaves out
@@ -204,7 +209,7 @@ class Costs:
         return {tensor: axis for (tensor, axis), saving in savings.items() if saving > self.copying(tensor)}
 
     def copying(self, tensor: Tensor) -> float:
-        return TRANSPOSED_ELEMENT * self.setting.elements(tensor.shape) * self.share
+        return TRANSPOSED_ELEMENT * self.setting.elements(tensor.shape) * (1 if tensor in self.near else self.share)
 
     def access(self, traffic: Traffic, plan: Plan) -> float:
         stride, store = self.stride(traffic, plan.vector), traffic.store

@@ -11,7 +11,7 @@ from gradpipe.cpu.schedule.tiles import rebuilt
 from gradpipe.ir.analysis.evaluation import cost
 from gradpipe.ir.analysis.nests import Nest, is_flat
 from gradpipe.ir.expr import Tensor, Var
-from gradpipe.ir.rewrite import rehoused, relocate
+from gradpipe.ir.rewrite import map_expressions, rehoused, relocate, replacing
 from gradpipe.ir.statements import Block, For, Loop, Statement
 from gradpipe.passes.memory.layouts import Layout
 
@@ -61,17 +61,21 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
     def vectorise(nest: For, length: float) -> Block:
         return plan_statement(nest, Surroundings(around.setting, {nest.var: length}), {}).block
 
-    used = {key: copies.setdefault(key, Layout.axis_last(*key)) for key in planner.costs.transposed(plan).items()}
-    body = relocate(box.body, {tensor: layout for (tensor, _), layout in used.items()})
+    turned = planner.costs.transposed(plan).items()
+    near = {tensor: Layout.axis_last(tensor, axis) for tensor, axis in turned if tensor in planner.costs.near}
+    far = {key: copies.setdefault(key, Layout.axis_last(*key)) for key in turned if key[0] not in near}
+    filling = (s for t, layout in near.items() for s in map_expressions(layout.filled_from(t), replacing(around.in_use)))
+    before = plan_block(tuple(filling), Surroundings(around.setting, {}), {}).block
+    body = relocate(box.body, near | {tensor: layout for (tensor, _), layout in far.items()})
     block, granules = rebuilt(planner, plan, body, vectorise)
-    return Planned(block, price, used, granules)
+    return Planned(before + block, price, far, granules)
 
 
 def plan_inside(statement: Statement, around: Surroundings, copies: Layouts) -> Planned:
     own = cost(*statement.expressions()) + 1
     if not statement.children():
         return Planned((statement,), own)
-    repeats = 1.0
+    repeats, around = 1.0, replace(around, in_use={})
     if isinstance(statement, For | Loop):
         trips = around.setting.ranges([statement], around.trips)
         repeats = trips[statement.var]
