@@ -190,6 +190,28 @@ DIFFUSION = (
     {"H": 100, "W": 100},
     [(5, 43), (1, 2), (3, 0)],
 )
+REPEATS = (
+    {"x": ["N", "W"], "z": ["N", "W"]},
+    {
+        "u": mapped("ij", "NW", "x[i, j // 3] * z[i, j] + j % 3"),
+        "y": mapped("ij", "NW", "u[i, j] / sum(u[i, k]**2 * x[i, k // (W // 4 + 1)]**2 for k in range(W))"),
+    },
+    {"N": 100, "W": 300},
+    [(7, 200), (2, 6), (1, 2)],
+)
+FILTERS = (
+    {"x": {"shape": ["B", "C", "H", "H"], "boundary": "zero"}, "w": ["K", "C", 3, 3]},
+    {
+        "z": mapped(
+            "bkij",
+            "BKHH",
+            "sum(x[b,c,i+r-1,j+s-1] * w[k,c,r,s] for c in range(C) for r in range(3) for s in range(3))",
+        ),
+        "y": "sum(tanh(z / 9))",
+    },
+    {"B": 8, "C": 64, "H": 14, "K": 64},
+    [(5, 35, 6, 67), (1, 1, 1, 1)],
+)
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
     "slice": (SLICE, "lift_uniform unroll_reductions"),
@@ -199,12 +221,14 @@ PROGRAMS = {
     "patches": (PATCHES, "lay_out"),
     "recurrence": (RECURRENCE, "stage_rows share_conditions simplify"),
     "groups": (GROUPS, "collapse_loops"),
+    "repeats": (REPEATS, "remove_divisions"),
+    "filters": (FILTERS, "transpose_operands"),
     "diffusion": (DIFFUSION, "name_invariants"),
     "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
     "window": (WINDOW, "crop"),
-    "product": (PRODUCT, "pack_factors pack_panels transpose_operands"),
+    "product": (PRODUCT, "pack_factors pack_panels"),
     "offsets": (OFFSETS, "sum_factors_first"),
     "series": (SERIES, "sink_loops guess_steps shorten_recurrences merge_replays forward_scalars"),
     "nearest": (NEAREST, "inline_picks"),

@@ -97,7 +97,8 @@ def plan_blocks(
     share = max(total // machine.cores, 1) if setting.allows("use_threads") else total
     typical = min(share, max(setting.typical(fitting) // TALL_STEP * TALL_STEP, TALL_STEP // 2))
 
-    height, first, count = Tensor("height", INT, likely=build.const(int(typical))), Var("first", rows.bounds), Var("count")
+    height = Tensor("height", INT, likely=build.const(int(typical)))
+    first, count = Var("first", rows.bounds), Var("count")
     row = build.loop_var(rows.nests[0].var.name, 0, length)
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()

@@ -11,7 +11,7 @@ from gradpipe.ir.analysis.nests import Nest, is_guarded
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.rewrite import Index, locals_in, relocate, replacing
 from gradpipe.ir.statements import For, Store, has_check, loads, stores, walk
-from gradpipe.ir.views import JOINED, rejoined, viewed
+from gradpipe.ir.views import JOINED, viewed
 
 LONG_ENOUGH = 8  # vectors: beyond this, a loop's ends cost too little to matter
 
@@ -35,14 +35,6 @@ def collapsed(box: Nest, around: Surroundings) -> tuple[Nest, Surroundings]:
         box = Nest(loops, relocate(box.body, places))
         around = replace(around, trips={**around.trips, flat: trips[outer.var] * trips[inner.var]})
     return box, around
-
-
-def undivided(box: Nest) -> Nest:
-    """A reshape's subscripts divide a position among the axes, only for the address to put it together again."""
-    uses = dependence(box.loops[0]).uses
-    divided = (t for t in uses if any(use.index and rejoined(use.index, t.shape) != use.index for use in uses[t]))
-    places = {tensor: partial(lambda t, index: (t, rejoined(index, t.shape)), tensor) for tensor in divided}
-    return Nest(box.loops, relocate(box.body, places)) if places else box
 
 
 def flattened(tensor: Tensor, outer: For, inner: For, flat: Var, index: Index) -> tuple[Tensor, Index]:

@@ -38,6 +38,7 @@ CHOICES = (
     "span_copies",
     "transpose_operands",
     "collapse_loops",
+    "remove_divisions",
     "vectorise",
     "jam_loops",
     "stage_rows",

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gradpipe.cpu.schedule.collapse import collapsed, undivided
+from gradpipe.cpu.schedule.collapse import collapsed
 from gradpipe.cpu.schedule.costs import Surroundings
+from gradpipe.cpu.schedule.divisions import without_divisions
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.starts import fills, started
 from gradpipe.cpu.schedule.tiles import rebuilt
@@ -32,6 +33,8 @@ class Planned:
 
 
 def plan_block(block: Block, around: Surroundings, copies: Layouts) -> Planned:
+    if around.setting.allows("remove_divisions"):
+        block = tuple(part for statement in block for part in without_divisions(statement))
     parts = [plan_statement(statement, around, copies) for statement in block]
     for fill in fills(block) if around.setting.allows("drop_fills") else ():
         if fused := started(parts[fill.user].block, fill):
@@ -50,7 +53,7 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
         return plan_inside(statement, around, copies)
     box = Nest.of(statement)
     if around.setting.allows("collapse_loops"):
-        box, around = collapsed(undivided(box), around)
+        box, around = collapsed(box, around)
     planner = Planner(box, around)
     plan, price = planner.best()
     if planner.sequential or not is_flat(box.body):
@@ -64,8 +67,8 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
     turned = planner.costs.transposed(plan).items()
     near = {tensor: Layout.axis_last(tensor, axis) for tensor, axis in turned if tensor in planner.costs.near}
     far = {key: copies.setdefault(key, Layout.axis_last(*key)) for key in turned if key[0] not in near}
-    filling = (s for t, layout in near.items() for s in map_expressions(layout.filled_from(t), replacing(around.in_use)))
-    before = plan_block(tuple(filling), Surroundings(around.setting, {}), {}).block
+    filling = (fill for tensor, layout in near.items() for fill in layout.filled_from(tensor))
+    before = plan_block(map_expressions(filling, replacing(around.in_use)), Surroundings(around.setting, {}), {}).block
     body = relocate(box.body, near | {tensor: layout for (tensor, _), layout in far.items()})
     block, granules = rebuilt(planner, plan, body, vectorise)
     return Planned(before + block, price, far, granules)
