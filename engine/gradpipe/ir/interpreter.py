@@ -160,6 +160,11 @@ class Machine:
 
     def execute(self, statement: Statement, known: Known) -> None:
         match statement:
+            case Store(tensor, index, Load() as source, None) if tensor.origin is source.tensor.origin:
+                # A copy in another layout may take along elements that are never written, or used.
+                there, at = self.locate(source.tensor, source.args, known, LOAD)
+                elements, position = self.locate(tensor, index, known, ASSIGN)
+                elements[position] = there[at]
             case Store(tensor, index, value, combine):
                 elements, position = self.locate(tensor, index, known, combine or ASSIGN)
                 new = self.value(value, known)

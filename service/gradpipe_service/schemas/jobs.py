@@ -1,6 +1,7 @@
 """Fits, samples and their jobs."""
 
 from pydantic import Field, NonNegativeInt, PositiveInt
+from typing_extensions import TypeAliasType
 
 from gradpipe.fitting import Method, Status
 from gradpipe_service.schemas.base import Page, Problem, Reply, Request
@@ -83,6 +84,10 @@ class DrawSummary(Reply):
     r_hat: Tensor
 
 
+# Named, or a generator would call the field's type `JobSummary` too.
+DrawSummaries = TypeAliasType("DrawSummaries", dict[str, DrawSummary])
+
+
 class JobSummary(Reply):
     id: str
     pipeline: str
@@ -124,7 +129,7 @@ class Job(JobSummary):
     """At the solution."""
     draws: dict[str, Tensor] | None = None
     """Of a sample, by input and by each output but the first: `[chains, draws, ...]`."""
-    summary: dict[str, DrawSummary] | None = None
+    summary: DrawSummaries | None = None
     """By the same names."""
 
 
