@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from gradpipe.dtypes import as_complex
 from gradpipe.errors import Error
+from gradpipe.jit import jit
 from gradpipe.results import Arrays
 from gradpipe.runtime.matrices.colouring import colour_columns, grouped, long_rows, only_rows, rows_of
 from gradpipe.runtime.matrices.patterns import pattern_of
@@ -50,10 +52,10 @@ class Plan:
             swept = (matrix.by_rows if batch.is_by_rows else matrix.by_columns).along(batch.colours, batch.directions)
             for piece in batch.pieces:
                 source, block = swept[piece.target].reshape(-1), values[piece.block]
-                if piece.entries is None and source.dtype == block.dtype:
-                    source.take(piece.positions, out=block, mode="clip")  # which, unlike the default, copies once
+                if piece.entries is None:
+                    gather(source, piece.positions, block)
                 else:
-                    block[... if piece.entries is None else piece.entries] = source.take(piece.positions)
+                    block[piece.entries] = source[piece.positions]
         return {
             f"{row}/{column}": packed(
                 csr_array((values[row, column], pattern.indices.copy(), pattern.indptr.copy()), pattern.shape),
@@ -62,6 +64,13 @@ class Plan:
             )
             for (row, column), pattern in self.patterns.items()
         }
+
+
+@jit
+def gather(source: NDArray[Any], positions: Integers, target: NDArray[Any]) -> None:
+    """NumPy's `take` would widen the positions first."""
+    for entry, position in enumerate(positions):
+        target[entry] = source[position]
 
 
 class Planner:
@@ -117,6 +126,7 @@ def place_entries(own: list[Batch], key: Key, pattern: csr_array, rows: Integers
     (target, targets), (source, sources) = ends[::-1] if first.is_by_rows else ends
     numbers, positions = np.divmod(first.colours[sweep.sources.spans[source]][sources], len(first.directions))
     positions += targets * np.int64(len(first.directions))
+    positions = positions.astype(np.uint32 if positions.max(initial=0) < 2**32 else np.uint64)
     for batch, chosen in zip(own, grouped(numbers, len(own)), strict=True):
         if chosen.size:
             is_all = chosen.size == pattern.nnz
