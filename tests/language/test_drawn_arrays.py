@@ -64,8 +64,24 @@ class Drawing:
             lambda: f"einsum('{letters},{letters[k]}z->z{letters[: n - 1]}', {x}, {self.input((shape[k], n))})",
             lambda: f"{self.draw(PICKS(['fft', 'ifft', 'rfft']))}({x}, {n + 1}, {k}).real",
             lambda: f"solve({self.input((shape[-min(rank, 2)],) * 2)} + 9 * eye({shape[-min(rank, 2)]}), {x})",
+            lambda: self.of_matrices(x if rank > 1 else f"{x}[None]", shape[-1]),
+            lambda: f"irfft({x} * (1 + 2j), {n + 1}, {k})",
+            lambda: f"norm({x} + 0.1, axis={k})",
+            lambda: f"interp({x}, linspace(-2, 2, {n + 1}), {self.input((n + 1,))})",
         ]
         return self.draw(PICKS(forms))()
+
+    def of_matrices(self, x, columns):
+        """A factorisation of matrices that are far from singular, and whose eigenvalues differ."""
+        forms = ["cholesky({a})", "inv({a})", "det({a})", "logdet({a})", "expm(-{a})", "eigh({a})[0]", "svd({a})[1]"]
+        forms += [
+            "qr({a})[0]",
+            "solve_triangular({a}, {b}, lower=True)",
+            "abs(fft2({a}) + 0.1j)",
+            "trace({a}, 0, -2, -1)",
+        ]
+        positive = f"(tanh({x}.mT @ {x}) / {columns} + diag(2 + 3 * arange({columns})))"
+        return self.draw(PICKS(forms)).format(a=positive, b=self.input((columns, 2)))
 
 
 @st.composite
