@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from language.harness import assert_same, failure, lowered, pipeline, run
+from language.harness import assert_same, failure, lowered, pipeline, results, run
 from language.numpy_meaning import meaning
 
 from gradpipe.ir.printer import show_block
@@ -104,6 +104,12 @@ def test_a_product_is_the_program_of_its_index_notation():
 
     inputs = [{"name": "m", "shape": ["I", "K"]}, {"name": "s", "shape": ["K", "J"]}]
     assert program("m @ s") == program({"index": ["i", "j"], "expr": "sum(m[i, k] * s[k, j] for k in range(K))"})
+
+
+@pytest.mark.parametrize(("text", "count"), [("x[x > 0]", 1), ("x[int64(x > 0)]", 0), ("[1.5, 2][x > 0]", 0)])
+def test_a_subscript_that_looks_like_a_mask_gets_a_warning(text, count):
+    _, warnings = results(pipeline(text, used_in("x")), used_in("x"))
+    assert [warning.startswith("The subscript at /stages/0/expr is no mask") for warning in warnings] == [True] * count
 
 
 def test_a_slice_reads_the_boundary():

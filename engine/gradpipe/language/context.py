@@ -3,9 +3,10 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
+from gradpipe.ir import build
 from gradpipe.ir.dtypes import FLOATS, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, nodes
-from gradpipe.ir.statements import Notice, Statement, expressions_in, fill
+from gradpipe.ir.statements import Notice, Statement, Store, expressions_in, fill
 from gradpipe.language import tree
 from gradpipe.language.arrays import Array
 from gradpipe.language.deferred import Deferred, Range
@@ -55,6 +56,10 @@ class Unit:
             self.notices[warning] = Notice(self.root.allocate(name, INT, (), stage), warning)
             self.root.emit(*fill(self.notices[warning].flag, 0))
         return self.notices[warning].flag
+
+    def warn(self, stage: str, warning: str) -> None:
+        """In every run."""
+        self.root.emit(Store(self.flag("doubtful", stage, warning), (), build.const(1), "max"))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gradpipe.dtypes import INEXACT, PART_TYPES, part_type
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import FLOATS, INT, NO_OVERFLOW
+from gradpipe.ir.dtypes import BOOL, FLOATS, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Const, Expr, Var
 from gradpipe.ir.rewrite import replacing
 from gradpipe.language import tree
@@ -70,8 +70,14 @@ class Evaluator:
         """An expression in index notation."""
         return single(self.result(node, dtype), node)
 
-    def integers(self, node: tree.Node, what: str) -> Array:
+    def integers(self, node: tree.Node, what: str, along: Axis | None = None) -> Array:
         array = self.array(node)
+        if along and array.dtype == BOOL and array.rank and array.shape[0] is along.extent:
+            self.context.unit.warn(
+                self.context.stage,
+                f"The subscript at {node.place.pointer} is no mask: false reads element 0, and true element 1. "
+                "To select, write where(mask, x, 0); if you meant this, cast it with int64(...)",
+            )
         if array.value.parts[0].is_float:
             raise node.place.error(f"{what} must be an integer, not a float; divide with //, or cast with int64(...)")
         return Array(array.axes, Value.of(array.value.parts[0].to(INT)))
@@ -196,8 +202,7 @@ class Evaluator:
                 case _:
                     if isinstance(subscript, tree.Name):
                         self.lone_subscripts[subscript.symbol].append(axes[0])
-                    subscripts.append(self.integers(subscript, "A subscript"))
-                    del axes[0]
+                    subscripts.append(self.integers(subscript, "A subscript", axes.pop(0)))
         runs = groupby(node.subscripts, lambda subscript: isinstance(subscript, tree.Word | tree.Slice))
         apart = sum(not is_basic for is_basic, _ in runs) > 1
         return subscripted(use, name, source, [*subscripts, *map(Window.over, axes)], apart).located(node.place)
