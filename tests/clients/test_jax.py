@@ -43,6 +43,10 @@ TRANSFORMS = {
     "grad": (lambda f: jax.jit(jax.value_and_grad(loss(f), (0, 1))), 0),
     "jacrev": (lambda f: jax.jacrev(lambda *arguments: f(*arguments)[1], (0, 1)), 0),
     "hessian": (lambda f: jax.hessian(lambda *arguments: f(*arguments)[0] ** 2, (0, 1)), 0),
+    "jacfwd": (lambda f: jax.jit(jax.jacfwd(lambda *arguments: f(*arguments)[:2], (0, 1))), 0),
+    "jacrev of jacfwd": (lambda f: jax.jacrev(jax.jacfwd(lambda *arguments: f(*arguments)[1], 1), (0, 1)), 0),
+    "jacfwd of jacfwd": (lambda f: jax.jacfwd(jax.jacfwd(lambda *arguments: f(*arguments)[1], 1)), 0),
+    "jacrev of grad": (lambda f: jax.jacrev(jax.grad(lambda *arguments: f(*arguments)[0] ** 2, 1), (0, 1)), 0),
     "vmap": (over_x, 1),
     "vmap of vmap": (lambda f: over_x(over_x(f)), 2),
     "vmap of grad": (lambda f: jax.jit(over_x(jax.grad(loss(f), (0, 1)))), 1),
@@ -76,3 +80,14 @@ def test_a_shape_that_depends_on_values_works_only_outside_jit():
     assert jax.grad(lambda x: path(x, 9).sum())(4.0) == 1 + 1 / 2 + 1 / 4
     with pytest.raises(gradpipe.Error, match="depends on taken"):
         jax.jit(lambda x: path(x, 9))(4.0)
+
+
+def test_warnings_are_passed_on():
+    with pytest.warns(RuntimeWarning, match="steps"):
+        jax.block_until_ready(to_jax(gradpipe.compile(HALVINGS))(jnp.array(64.0), 2))
+
+
+def test_a_third_derivative_is_refused(local, arguments):
+    w, x, rows = arguments
+    with pytest.raises(gradpipe.Error, match="no third"):
+        jax.jacfwd(jax.hessian(lambda x: to_jax(local)(w, x, rows)[0]))(x)

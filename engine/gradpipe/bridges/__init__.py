@@ -1,1 +1,1 @@
-"""Compiled pipelines as functions of other frameworks: `bridges.torch.to_torch` and `bridges.jax.to_jax`."""
+"""Other frameworks' models as pipelines, and compiled pipelines as their functions: `jax`, `onnx` and `torch`."""

@@ -1,28 +1,36 @@
-"""A pipeline as a JAX function, for `jit`, `grad`, `vmap` and `hessian`.
+"""A JAX function as a pipeline, and a pipeline as a JAX function.
 
-Each of the pipeline's methods is a host callback. Reverse mode is a `custom_vjp`, whose two halves have a `custom_jvp`
-each, so forward mode over reverse mode works too.
+The second is one primitive, which runs as a host callback. Its parameter `call` says which route it takes.
 """
 
-import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from gradpipe.bridges.calls import AnyPipeline, float_names, name_arguments, one_or_all
+from gradpipe.bridges.calls import AnyPipeline, Call, Group, float_names, name_arguments, one_or_all
 from gradpipe.errors import Error
-from gradpipe.results import Arrays
+from gradpipe.importing.examples import NamedAxes
+from gradpipe.importing.jax import import_function
+from gradpipe.importing.writer import Imported
+from gradpipe.settings import EngineSettings
 from gradpipe.shapes import Sizes, UnknownSizeError
 
-__all__ = ["to_jax"]
+__all__ = ["from_jax", "to_jax"]
 
-Values = dict[str, Any]
 Types = dict[str, jax.ShapeDtypeStruct]
+Outputs = tuple[tuple[str, jax.ShapeDtypeStruct], ...]  # the pipeline's, for one item
+
+
+def from_jax(function: Callable[..., Any], /, *, sizes: NamedAxes | None = None, **examples: Any) -> Imported:
+    """The pipeline of `function(**examples)`, and its weights. `sizes` names the axes whose length may vary."""
+    return import_function(function, examples, sizes or {}, EngineSettings())
 
 
 def to_jax(pipeline: AnyPipeline) -> Callable[..., Any]:
@@ -31,143 +39,84 @@ def to_jax(pipeline: AnyPipeline) -> Callable[..., Any]:
     def function(*positional: Any, **named: Any) -> Any:
         inputs = name_arguments(pipeline, positional, named)
         arrays = {name: value for name, value in inputs.items() if isinstance(value, jax.Array)}
-        constants = {name: value for name, value in inputs.items() if name not in arrays}
-        call = Call(pipeline, constants, _types(arrays), _output_types(pipeline, inputs))
-        outputs = _differentiable(call)(arrays)
-        return one_or_all([outputs[spec.name] for spec in pipeline.outputs])
+        call = Call(pipeline, {name: value for name, value in inputs.items() if name not in arrays})
+        return one_or_all(_apply(tuple(_output_types(pipeline, inputs).items()), call, [arrays]).values())
 
     return function
 
 
-@dataclass(frozen=True)
-class Call:
-    """One call, less the arrays that JAX tracks. Its methods are the callbacks."""
-
-    pipeline: AnyPipeline
-    constants: Values
-    inputs: Types
-    outputs: Types
-
-    def forward(self, inputs: Values) -> Values:
-        def run(inputs: Arrays) -> Arrays:
-            batch, items = _as_batch(inputs, self.inputs)
-            return self.pipeline.forward(self.constants | items, batch).outputs
-
-        return _callback(run, self.outputs, inputs)
-
-    def gradient(self, wrt: list[str], inputs: Values, cotangents: Values) -> Values:
-        def run(inputs: Arrays, cotangents: Arrays) -> Arrays:
-            mapped = _mapped_shape((inputs, self.inputs), (cotangents, self.outputs))
-            # Each item needs a gradient of its own, even for an input that all share.
-            batch, items = _as_batch(inputs, self.inputs, mapped, wrt)
-            _, cotangents = _as_batch(cotangents, self.outputs, mapped, cotangents)
-            result = self.pipeline.gradient(self.constants | items, _conjugates(cotangents), wrt, batch=batch)
-            return _conjugates(result.gradients)
-
-        return _callback(run, {name: self.inputs[name] for name in wrt}, inputs, cotangents)
-
-    def jvp(self, inputs: Values, tangents: Values) -> Values:
-        def run(inputs: Arrays, tangents: Arrays) -> Arrays:
-            return self.pipeline.jvp(self.constants | inputs, tangents).tangents
-
-        types = {name: self.outputs[name] for name in float_names(self.pipeline.outputs)}
-        return _callback(run, types, inputs, tangents, batched=False)
-
-    def hvp(self, wrt: list[str], inputs: Values, tangents: Values, cotangents: Values) -> Values:
-        def run(inputs: Arrays, tangents: Arrays, cotangents: Arrays) -> Arrays:
-            result = self.pipeline.hvp(self.constants | inputs, tangents, _conjugates(cotangents), wrt)
-            return _conjugates(result.products)
-
-        types = {name: self.inputs[name] for name in wrt}
-        return _callback(run, types, inputs, tangents, cotangents, batched=False)
+def _apply(outputs: Outputs, call: Call, groups: Sequence[Group]) -> Group:
+    call, operands = call.taking(groups)
+    return dict(zip(call.results, _primitive.bind(*operands, call=call, outputs=outputs), strict=True))
 
 
-def _differentiable(call: Call) -> Callable[[Values], Values]:
-    def forward_jvp(primals: tuple[Values], tangents: tuple[Values]) -> tuple[Values, Values]:
-        pushed = call.jvp(primals[0], _nonzero(tangents[0]))
-        zeros = {name: np.zeros(kind.shape, jax.dtypes.float0) for name, kind in call.outputs.items()}
-        return call.forward(*primals), zeros | pushed
-
-    def gradient_jvp(wrt: list[str], primals: tuple[Values, ...], tangents: tuple[Values, ...]) -> tuple[Any, Any]:
-        inputs, cotangents = primals
-        along_inputs, along_cotangents = map(_nonzero, tangents)
-        terms = [call.hvp(wrt, inputs, along_inputs, cotangents)] if along_inputs else []
-        terms += [call.gradient(wrt, inputs, along_cotangents)] if along_cotangents else []
-        return call.gradient(wrt, *primals), {name: sum(term[name] for term in terms) for name in wrt}
-
-    def record(inputs: Values) -> tuple[Values, tuple[Values, dict[str, None]]]:
-        values = {name: primal.value for name, primal in inputs.items()}
-        floats = [name for name in float_names(call.pipeline.inputs) if name in inputs]
-        wrt = dict.fromkeys(name for name in floats if inputs[name].perturbed)  # Keys stay static in a residual.
-        return _with_jvp(call.forward, forward_jvp)(values), (values, wrt)
-
-    def pull_back(recorded: tuple[Values, dict[str, None]], cotangents: Values) -> tuple[Values]:
-        inputs, wrt, cotangents = recorded[0], list(recorded[1]), _nonzero(cotangents)
-        gradient = _with_jvp(partial(call.gradient, wrt), partial(gradient_jvp, wrt))
-        return (dict.fromkeys(inputs) | (gradient(inputs, cotangents) if wrt and cotangents else {}),)
-
-    function = jax.custom_vjp(call.forward)
-    function.defvjp(record, pull_back, symbolic_zeros=True)
-    return function
+def _result_types(*operands: Any, call: Call, outputs: Outputs) -> list[Any]:
+    mapped = np.broadcast_shapes(*(x.shape[: call.levels] for x in operands))
+    inputs = {name: _type(x.shape[call.levels :], x.dtype) for name, x in call.grouped(operands)[0].items()}
+    types = map((inputs if call.wrt else dict(outputs)).__getitem__, call.results)
+    return [jax.core.ShapedArray(mapped + kind.shape, kind.dtype) for kind in types]
 
 
-def _conjugates(arrays: Arrays) -> Arrays:
+def _callback(*operands: Any, call: Call, outputs: Outputs) -> Any:
+    def on_host(*operands: Any) -> list[np.ndarray]:
+        results = call.run([*map(np.asarray, operands)])
+        return [result.astype(kind.dtype, copy=False) for result, kind in zip(results, types, strict=True)]
+
+    types = [
+        _type(kind.shape, kind.dtype) for kind in _result_types(*map(jax.typeof, operands), call=call, outputs=outputs)
+    ]
+    return jax.pure_callback(on_host, types, *operands)
+
+
+def _push(operands: Sequence[Any], tangents: Sequence[Any], *, call: Call, outputs: Outputs) -> tuple[Any, Any]:
+    results = _primitive.bind(*operands, call=call, outputs=outputs)
+    found = call.pushed(partial(_apply, outputs), call.grouped(operands), call.grouped(map(_unless_zero, tangents)))
+    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
+    return results, [*map(found.get, call.results, zeros)]
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, outputs: Outputs) -> list[Any]:
     """JAX's complex cotangents are the conjugates of ours."""
-    return {name: np.asarray(np.conj(array)) if array.dtype.kind == "c" else array for name, array in arrays.items()}
-
-
-def _with_jvp(function: Callable[..., Values], rule: Callable[..., Any]) -> Callable[..., Values]:
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvp(rule, symbolic_zeros=True)
-    return wrapped
-
-
-def _nonzero(tangents: Values) -> Values:
-    return {
-        name: tangent
-        for name, tangent in tangents.items()
-        if not isinstance(tangent, SymbolicZero) and jax.typeof(tangent).dtype != jax.dtypes.float0
+    given = {
+        name: jnp.conj(x) for name, x in zip(call.results, map(_unless_zero, cotangents), strict=True) if x is not None
     }
+    groups, results = call.grouped(operands), []
+    for k, group in enumerate(groups):
+        wanted = {name: x.aval for name, x in group.items() if ad.is_undefined_primal(x)}
+        known = [{name: x for name, x in each.items() if not ad.is_undefined_primal(x)} for each in groups]
+        found = call.pulled(partial(_apply, outputs), known, k, wanted, given)
+        results += [
+            _summed(jnp.conj(found[name]), wanted[name]) if name in wanted and found else None for name in group
+        ]
+    return results
 
 
-def _callback(run: Callable[..., Arrays], types: Types, *arguments: Values, batched: bool = True) -> Values:
-    """Under `vmap`, a `batched` callback gets a leading axis for each level, of length 1 where nothing is mapped."""
-
-    def on_host(*arguments: Values) -> Arrays:
-        arrays = jax.tree.map(np.asarray, arguments)
-        mapped = _mapped_shape(*zip(arrays, unmapped, strict=True))
-        results = run(*arrays)
-        return {
-            name: results[name].astype(kind.dtype, copy=False).reshape(mapped + kind.shape)
-            for name, kind in types.items()
-        }
-
-    unmapped = [_types(values) for values in arguments]
-    method = "expand_dims" if batched else "sequential"
-    return dict(jax.pure_callback(on_host, types, *arguments, vmap_method=method))
+def _summed(x: Any, like: Any) -> Any:
+    """Over the items that share an operand."""
+    return x.sum([axis for axis, extent in enumerate(like.shape) if extent == 1], keepdims=True).astype(like.dtype)
 
 
-def _mapped_shape(*groups: tuple[Arrays, Types]) -> tuple[int, ...]:
-    """The leading axes that `vmap` has added."""
-    return np.broadcast_shapes(
-        *(array.shape[: array.ndim - types[name].ndim] for arrays, types in groups for name, array in arrays.items())
+def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call, outputs: Outputs) -> tuple[Any, Any]:
+    leading = (
+        x[None] if axis is None else jnp.moveaxis(x, axis, 0)
+        for x, axis in zip(map(jnp.asarray, operands), axes, strict=True)
     )
+    results = _primitive.bind(*leading, call=replace(call, levels=call.levels + 1), outputs=outputs)
+    return results, [0] * len(results)
 
 
-def _as_batch(
-    arrays: Arrays, types: Types, mapped: tuple[int, ...] | None = None, always: Collection[str] = ()
-) -> tuple[list[str], Arrays]:
-    """Folds `vmap`'s axes into the one of a batch, or drops them from an array that all items share."""
-    mapped = _mapped_shape((arrays, types)) if mapped is None else mapped
-    count, batch, items = math.prod(mapped), [], {}
-    for name, array in arrays.items():
-        shape = types[name].shape
-        if count != 1 and (name in always or any(extent != 1 for extent in array.shape[: len(mapped)])):
-            batch.append(name)
-            items[name] = np.broadcast_to(array, mapped + shape).reshape(count, *shape)
-        else:
-            items[name] = array.reshape(shape)
-    return batch, items
+def _unless_zero(tangent: Any) -> Any:
+    return None if isinstance(tangent, ad.Zero) or jax.typeof(tangent).dtype == jax.dtypes.float0 else tangent
+
+
+_primitive = Primitive("gradpipe")
+_primitive.multiple_results = True
+_primitive.def_impl(_callback)
+_primitive.def_abstract_eval(_result_types)
+mlir.register_lowering(_primitive, mlir.lower_fun(_callback), cacheable=False)
+ad.primitive_jvps[_primitive] = _push
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch
 
 
 def _types(values: Mapping[str, Any]) -> Types:
@@ -175,10 +124,10 @@ def _types(values: Mapping[str, Any]) -> Types:
 
 
 def _type(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))  # type: ignore[no-untyped-call]
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype))
 
 
-def _output_types(pipeline: AnyPipeline, inputs: Values) -> Types:
+def _output_types(pipeline: AnyPipeline, inputs: Group) -> Types:
     known = {name: value for name, value in inputs.items() if not isinstance(value, jax.core.Tracer)}
     integers = {spec.name for spec in pipeline.inputs if not spec.shape} - set(float_names(pipeline.inputs))
     sizes = Sizes(pipeline.pipeline, {name: known.get(name) for name in integers & inputs.keys()})

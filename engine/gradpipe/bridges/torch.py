@@ -1,17 +1,25 @@
-"""A pipeline as a `torch.autograd.Function`, with forward mode and second derivatives."""
+"""A PyTorch module as a pipeline, and a pipeline as a `torch.autograd.Function`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from gradpipe.bridges.calls import AnyPipeline, float_names, name_arguments, one_or_all
-from gradpipe.results import Arrays
+from gradpipe.bridges.calls import AnyPipeline, Call, Group, name_arguments, one_or_all
+from gradpipe.importing.examples import NamedAxes
+from gradpipe.importing.writer import Imported
+from gradpipe.settings import EngineSettings
 
-__all__ = ["to_torch"]
+__all__ = ["from_torch", "to_torch"]
+
+
+def from_torch(module: Callable[..., Any], /, *, sizes: NamedAxes | None = None, **examples: Any) -> Imported:
+    """The pipeline of `module(**examples)`, and its weights. `sizes` names the axes whose length may vary."""
+    from gradpipe.importing.torch import import_module  # The exporter takes seconds to load.
+
+    return import_module(module, examples, sizes or {}, EngineSettings())
 
 
 def to_torch(pipeline: AnyPipeline) -> Callable[..., Any]:
@@ -20,84 +28,56 @@ def to_torch(pipeline: AnyPipeline) -> Callable[..., Any]:
     def function(*positional: Any, **named: Any) -> Any:
         inputs = name_arguments(pipeline, positional, named)
         tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
-        constants = {name: value for name, value in inputs.items() if name not in tensors}
-        device = next((tensor.device for tensor in tensors.values() if not tensor.is_cpu), torch.device("cpu"))
-        call = Call(pipeline, list(tensors), constants, device)
-        return one_or_all(Forward.apply(call, *tensors.values()))  # type: ignore[no-untyped-call]
+        call = Call(pipeline, {name: value for name, value in inputs.items() if name not in tensors})
+        return one_or_all(_apply(call, [tensors]).values())
 
     return function
 
 
-@dataclass(frozen=True)
-class Call:
-    """One call, less the tensors that autograd tracks: those are passed beside it, in the order of `names`."""
-
-    pipeline: AnyPipeline
-    names: list[str]
-    constants: dict[str, Any]
-    device: torch.device
-    wrt: Sequence[str] = ()
-
-    @property
-    def outputs(self) -> list[str]:
-        return [spec.name for spec in self.pipeline.outputs]
-
-    def inputs(self, tensors: Sequence[Tensor]) -> dict[str, Any]:
-        return self.constants | _arrays(self.names, tensors[: len(self.names)])
-
-    def cotangents(self, tensors: Sequence[Tensor]) -> Arrays:
-        """They follow the inputs."""
-        return _arrays(float_names(self.pipeline.outputs), tensors[len(self.names) :])
-
-    def needed(self, flags: Sequence[bool]) -> list[str]:
-        return [name for name, flag in zip(self.names, flags, strict=False) if flag]
-
-    def tensors(self, arrays: Mapping[str, Any], names: Sequence[str]) -> tuple[Any, ...]:
-        return tuple(torch.from_numpy(arrays[name]).to(self.device) if name in arrays else None for name in names)
+def _apply(call: Call, groups: Sequence[Group]) -> Group:
+    call, operands = call.taking(groups)
+    return dict(zip(call.results, Route.apply(call, *operands), strict=True))  # type: ignore[no-untyped-call]
 
 
-class Forward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        ctx.call = call
-        ctx.save_for_backward(*inputs)
-        ctx.save_for_forward(*inputs)
-        return call.tensors(call.pipeline.forward(call.inputs(inputs)).outputs, call.outputs)
+class Route(torch.autograd.Function):
+    """Its derivatives are routes too, so PyTorch can transform them again."""
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        call = replace(ctx.call, wrt=ctx.call.needed(ctx.needs_input_grad[1:]))
-        floats = [cotangent for cotangent in cotangents if cotangent.is_floating_point() or cotangent.is_complex()]
-        gradients = Backward.apply(call, *ctx.saved_tensors, *floats)  # type: ignore[no-untyped-call]
-        return None, *map(dict(zip(call.wrt, gradients, strict=True)).get, call.names)
+    def forward(call: Call, *operands: Tensor) -> tuple[Tensor, ...]:
+        device = next((x.device for x in operands if not x.is_cpu), "cpu")
+        return tuple(torch.from_numpy(y).to(device) for y in call.run([x.numpy(force=True) for x in operands]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.call, *operands = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*operands)
+        ctx.save_for_forward(*operands)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, results = ctx.call, list[Tensor | None]()
+        given = {name: x for name, x in zip(call.results, cotangents, strict=True) if x is not None}
+        groups, needed = (
+            call.grouped(ctx.saved_tensors),
+            call.grouped(flag or None for flag in ctx.needs_input_grad[1:]),
+        )
+        for k, (group, wanted) in enumerate(zip(groups, needed, strict=True)):
+            found = call.pulled(_apply, groups, k, wanted, given)
+            results += [
+                found[name].sum_to_size(x.shape) if name in wanted and found else None for name, x in group.items()
+            ]
+        return None, *results
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, floats = ctx.call, float_names(ctx.call.pipeline.inputs)
-        given = {name: tangent for name, tangent in _arrays(call.names, tangents).items() if name in floats}
-        return tuple(call.tensors(call.pipeline.jvp(call.inputs(ctx.saved_tensors), given).tangents, call.outputs))
-
-
-class Backward(torch.autograd.Function):
-    """(x, v) -> Jᵀv. Its own pullback of u is the Hessian-vector product for x, and Ju for v."""
+        call = ctx.call
+        return tuple(
+            map(call.pushed(_apply, call.grouped(ctx.saved_tensors), call.grouped(tangents)).get, call.results)
+        )
 
     @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.call = call
-        ctx.save_for_backward(*tensors)
-        result = call.pipeline.gradient(call.inputs(tensors), call.cotangents(tensors), call.wrt)
-        return call.tensors(result.gradients, call.wrt)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *directions: Tensor) -> tuple[Tensor | None, ...]:
-        call, tensors = ctx.call, ctx.saved_tensors
-        inputs, tangents = call.inputs(tensors), _arrays(call.wrt, directions)
-        products = call.pipeline.hvp(inputs, tangents, call.cotangents(tensors), call.wrt).products
-        needs_cotangents = any(ctx.needs_input_grad[1 + len(call.names) :])
-        pushed = call.pipeline.jvp(inputs, tangents).tangents if needs_cotangents else {}
-        return None, *call.tensors(products, call.names), *call.tensors(pushed, float_names(call.pipeline.outputs))
-
-
-def _arrays(names: Sequence[str], tensors: Sequence[Tensor | None]) -> Arrays:
-    return {name: tensor.numpy(force=True) for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    def vmap(_: Any, axes: Sequence[int | None], call: Call, *operands: Tensor) -> tuple[Any, Any]:
+        leading = (x[None] if axis is None else x.movedim(axis, 0) for x, axis in zip(operands, axes[1:], strict=True))
+        results = Route.apply(replace(call, levels=call.levels + 1), *leading)  # type: ignore[no-untyped-call]
+        return results, (0,) * len(results)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from string import ascii_letters
 from typing import Any
 
-from gradpipe.importing.extents import Extent, Shape, Size, at_most, broadcast_shape, common, most, product
+from gradpipe.importing.extents import Extent, Shape, Size, at_most, broadcast_shape, common, least, most, product
 from gradpipe.importing.values import Value, View
 
 NARROW_INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
@@ -48,12 +48,16 @@ def where(condition: Value, then: Value | float, otherwise: Value | float) -> Va
     return formula("where({}, {}, {})", condition, then, otherwise)
 
 
-def decided(condition: Value) -> bool | None:
-    """What all its elements are, where that is known."""
-    scalar = unbroadcast(condition)
+def scalar_of(x: Value) -> Any:
+    """What all its elements are, or None if that is not known."""
+    scalar = unbroadcast(x)
     if scalar.is_constant and scalar.known is not None and scalar.known.size == 1 and scalar.known.dtype != object:
-        return bool(scalar.known.item())
+        return scalar.known.item()
     return None
+
+
+def decided(condition: Value) -> bool | None:
+    return None if (scalar := scalar_of(condition)) is None else bool(scalar)
 
 
 def truncated_quotient(a: Value, b: Value) -> Value:
@@ -314,6 +318,14 @@ def batch_shape(*matrices: Value) -> Shape:
 
 def solve_triangular(a: Value, b: Value, lower: bool) -> Value:
     return call(f"solve_triangular({{}}, {{}}, lower={lower})", a, b, shape=(*batch_shape(a, b), *b.shape[-2:]))
+
+
+def factorised(name: str, a: Value) -> list[Value]:
+    """By `eigh`, `qr` or `svd`."""
+    *batch, m, n = a.shape
+    k = least(m, n)
+    shapes = {"eigh": ([m], [m, m]), "qr": ([m, k], [k, n]), "svd": ([m, k], [k], [k, n])}[name]
+    return a.builder.results(f"{name}({a})", *((a.dtype, [*batch, *shape]) for shape in shapes))
 
 
 def descending(x: Value) -> Value:

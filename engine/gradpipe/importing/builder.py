@@ -73,10 +73,16 @@ class Builder:
             self.letters.append(Size.of(self.names.claim(LETTERS[len(self.letters) % len(LETTERS)])))
         return self.letters[:count]
 
-    def function(self, name: str, **fields: Any) -> str:
-        """What a scalar function with these fields is called."""
+    def function(self, name: str, body: str, derivative: str) -> str:
+        """What a scalar function is called. The two are templates of its one argument."""
         if name not in self.functions:
-            self.functions[name] = {"name": self.callees.claim(name), **fields}
+            own, v = self.callees.claim(name), self.names.claim("v")
+            self.functions[name] = {
+                "name": own,
+                "args": [v],
+                "expr": body.format(v),
+                "derivatives": [derivative.format(v)],
+            }
         return str(self.functions[name]["name"])
 
     # Values
@@ -199,8 +205,10 @@ class Builder:
         """What is made meanwhile goes to a new list of stages."""
         outer, source, hint = self.scope, self.source, self.hint
         self.scope = Scope(outer, is_closed)
-        yield self.scope
-        self.scope, self.source, self.hint = outer, source, hint
+        try:
+            yield self.scope
+        finally:
+            self.scope, self.source, self.hint = outer, source, hint
 
 
 def is_uniform(array: NDArray[Any]) -> bool:

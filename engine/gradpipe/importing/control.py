@@ -11,8 +11,9 @@ from gradpipe.importing.values import Scope, UnsupportedError, Value
 UNBOUNDED = 2**31 - 1  # steps, for a loop that has no cap of its own
 
 Values = Sequence[Value]
-# From a block's inputs, its outputs and the derivatives that are given, to those that are sought. None is zero.
-Rule = Callable[[Values, Values, Sequence[Value | None]], Sequence[Value | None]]
+Derivatives = Sequence[Value | None]  # None is zero
+# From a block's inputs, its outputs and the derivatives that are given, to those that are sought
+Rule = Callable[[Values, Values, Derivatives], Derivatives]
 
 
 class Step(NamedTuple):

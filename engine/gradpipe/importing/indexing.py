@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from gradpipe.importing.arrays import formula, reshape, unbroadcast, with_extent, wrapped
+from gradpipe.importing.arrays import broadcast, formula, reshape, unbroadcast, with_extent, wrapped
 from gradpipe.importing.builder import Builder
 from gradpipe.importing.extents import Extent, Size, at_most, product
 from gradpipe.importing.values import Value
@@ -97,6 +97,16 @@ def take_along(x: Value, positions: Value, axis: int) -> Value:
         return at(x, with_extent(tuple(index), axis, integer(positions, index)))
 
     return indexed(x.builder, x.dtype, positions.shape, element)
+
+
+def tiled(x: Value, shape: Sequence[Extent]) -> Value:
+    if all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)):
+        return broadcast(x, shape)
+
+    def element(index: Index) -> str:
+        return at(x, [i if old == new else i % old for i, old, new in zip(index, x.shape, shape, strict=True)])
+
+    return indexed(x.builder, x.dtype, shape, element)
 
 
 def updated(x: Value, update: Value, starts: Index, combine: str = "{1}", tests: Sequence[str] = ()) -> Value:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gradpipe.importing.arrays import scalar_of
 from gradpipe.importing.extents import Extent, Shape, at_most, most, rounded_up
 from gradpipe.importing.indexing import Index, at, generator, indexed, loops, variables, with_boundary
 from gradpipe.importing.values import Value
@@ -57,6 +58,7 @@ def convolution(
     groups: Extent = 1,
     bias: Value | None = None,
     layouts: Sequence[Sequence[int]] | None = None,
+    batch_groups: Extent = 1,
 ) -> Value:
     """Each of `layouts` says where x, the kernel and the result have their batch, channel and spatial axes.
 
@@ -73,13 +75,14 @@ def convolution(
         c, *offsets = inner = variables(x.builder, lengths, after=x.rank)
         reads = [window.read(*point) for window, *point in zip(windows, places, offsets, strict=True)]
         channel = c if groups == 1 else k // (outputs // groups) * channels + c
+        n = n if batch_groups == 1 else k // (outputs // batch_groups) * (batch // batch_groups) + n
         pixel = at(source, laid_out(x_axes, [n, channel, *(position for position, _ in reads)]))
         over = loops(*(laid_out(x_axes[1:], each) for each in (inner, lengths)))
         term = f"{pixel} * {at(kernel, laid_out(kernel_axes, [k, *inner]))}"
         total = generator("sum", term, over, [test for _, tests in reads for test in tests])
-        return f"{at(bias, [k])} + {total}" if bias else total
+        return f"{at(bias, [k])} + {total}" if bias and scalar_of(bias) != 0 else total
 
-    shape = laid_out(result_axes, [batch, outputs, *map(Window.count, windows, extents)])
+    shape = laid_out(result_axes, [batch // batch_groups, outputs, *map(Window.count, windows, extents)])
     return indexed(x.builder, x.dtype if x.is_float else "int64", shape, element)
 
 

@@ -4,6 +4,7 @@ import inspect
 import re
 from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -36,24 +37,30 @@ def import_model(
     folder: Path | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     buffers: Collection[str] = (),
+    names: Sequence[str] = (),
 ) -> Imported:
-    """`shapes` replace those of the inputs. The initialisers among `buffers` are left out of the default gradient."""
+    """`names` replace those of the inputs and outputs, and `shapes` those of the inputs so named.
+
+    The initialisers among `buffers` are left out of the default gradient.
+    """
     builder, graph = Builder(settings), model.graph
     walker = Walker(builder, model, folder, buffers)
     refuse_missing(walker.missing(graph, walker.versions))
-    stored = {tensor.name for tensor in graph.initializer}
+    stored = dict.fromkeys(tensor.name for tensor in graph.initializer)
     inputs = [info for info in graph.input if info.name not in stored]
-    walker.names = builder.names.claim_all(text_of(x.name) for x in (*inputs, *graph.output, *graph.initializer))
-    frame = Frame(ChainMap(), walker.versions)
-    for info in inputs:
-        with blaming("An input", repr(info.name)):
-            frame.values[info.name] = walker.input(info, (shapes or {}).get(info.name))
-    outputs = {}
-    for info, value in zip(graph.output, walker.graph(graph, frame), strict=True):
-        with blaming("An output", repr(info.name)):
+    names = names or [text_of(info.name) for info in (*inputs, *graph.output)]
+    walker.names = builder.names.claim_all([*names, *map(text_of, stored)])
+    frame, outputs = Frame(ChainMap(), walker.versions), {}
+    for info, name in zip(inputs, names, strict=False):
+        with blaming("An input", repr(name)):
+            frame.values[info.name] = walker.input(info, walker.names[name], (shapes or {}).get(name))
+    for name, value in zip(names[len(inputs) :], walker.graph(graph, frame), strict=True):
+        with blaming("An output", repr(name)):
             if not isinstance(value, Value):
                 raise UnsupportedError("that is not a tensor")
-        outputs[walker.names[text_of(info.name)]] = value
+        own = walker.names[name]
+        is_taken = own in outputs or (own != value.name and any(x.name == own for x in builder.inputs))
+        outputs[builder.names.claim(own) if is_taken else own] = value
     return written(builder, outputs, name=text_of(graph.name)[:200])
 
 
@@ -90,19 +97,23 @@ class Walker:
                 if attribute.HasField("g"):
                     yield from self.missing(attribute.g, versions, depth + 1)
 
-    def input(self, info: onnx.ValueInfoProto, given: Sequence[int | str] | None) -> Value:
-        builder, kind, name = self.builder, info.type.tensor_type, self.names[text_of(info.name)]
+    def input(self, info: onnx.ValueInfoProto, name: str, given: Sequence[int | str] | None) -> Value:
+        builder, kind = self.builder, info.type.tensor_type
         if not kind.HasField("shape"):
             raise UnsupportedError("that is not a tensor with a known number of axes")
         dims = [dimension(dim) for dim in kind.shape.dim] if given is None else given
-        shape = tuple(
-            dim if isinstance(dim, int) else builder.size(dim or f"{name}_{axis}") for axis, dim in enumerate(dims)
-        )
+        shape = tuple(self.extent(f"{name}_{axis}" if dim == "" else dim) for axis, dim in enumerate(dims))
         value = builder.input(name, element_type(kind.elem_type), shape)
         if not shape and "int" in value.dtype:  # so it may be a size
             value.known = np.array(Size.of(name, is_natural=False))
             builder.size_names.add(name)
         return value
+
+    def extent(self, dim: int | str) -> Extent:
+        """Any text is a size's name, unless it is an expression of earlier ones."""
+        with suppress(ValueError):
+            return parsed_extent(dim, self.builder.sizes) if isinstance(dim, str) else dim
+        return self.builder.size(str(dim))
 
     def declared(self, info: onnx.ValueInfoProto) -> Shape | None:
         kind = info.type.tensor_type
@@ -345,12 +356,19 @@ def label(node: NodeProto) -> str:
 def place(node: NodeProto) -> str:
     """The line of Python, where PyTorch has noted it."""
     notes = {entry.key: text_of(entry.value) for entry in node.metadata_props}
-    frames = FRAME.findall(notes.get("pkg.torch.onnx.stack_trace", ""))
-    if own := [(path, line) for path, line in frames if "/torch/" not in path] or frames:
-        return f"{Path(own[-1][0]).name}:{own[-1][1]}"[:200]
-    return f"node {text_of(node.name or node.output[0])}"[:200]
+    return (
+        user_line(notes.get("pkg.torch.onnx.stack_trace", "")) or f"node {text_of(node.name or node.output[0])}"[:200]
+    )
+
+
+def user_line(trace: str) -> str:
+    """The innermost in a traceback, and if possible one that is not PyTorch's own."""
+    frames = [(path.replace("\\", "/"), line) for path, line in FRAME.findall(trace)]
+    frames = [frame for frame in frames if "/gradpipe/importing/" not in frame[0]]
+    frames = [frame for frame in frames if "/torch/" not in frame[0]] or frames
+    return f"{Path(frames[-1][0]).name}:{frames[-1][1]}"[:200] if frames else ""
 
 
 def hint(node: NodeProto) -> str:
     name = text_of(node.output[0]).removesuffix("_output_0")
-    return text_of(node.op_type).lower() if re.fullmatch(r"(val_|onnx::\w+_)?\d*", name) else name
+    return text_of(node.op_type).lower() if re.fullmatch(r"(val_|getitem_?|onnx::\w+_)?\d*", name) else name

@@ -138,7 +138,7 @@ OPERATORS.update(
     Inverse=lambda _, a: call("inv({})", a),
     Logdet=lambda _, a: call("logdet({})", a, shape=a.shape[:-2]),
     Expm=lambda _, a: call("expm({})", a),
-    Eigh=lambda node, a: node.builder.results(f"eigh({a})", (a.dtype, a.shape[:-1]), (a.dtype, a.shape)),
+    **dict.fromkeys(("Eigh", "Qr", "Svd"), lambda node, a: arrays.factorised(node.kind.lower(), a)),
     SolveTriangular=lambda _, a, b, *, upper: arrays.solve_triangular(a, b, not upper),
     Transpose=lambda _, x, *, perm=None: transpose(x, perm or range(x.rank)[::-1]),
 )

@@ -8,7 +8,7 @@ import numpy as np
 from gradpipe.importing import arrays
 from gradpipe.importing.arrays import broadcast, cast, formula, reshape, with_extent
 from gradpipe.importing.extents import Extent, Size, broadcast_shape, least, most, product, rounded_up, whole
-from gradpipe.importing.indexing import Index, at, guarded, indexed, inside, integer
+from gradpipe.importing.indexing import Index, at, guarded, indexed, inside, integer, tiled
 from gradpipe.importing.onnx.files import element_type
 from gradpipe.importing.onnx.table import (
     OPERATORS,
@@ -108,14 +108,7 @@ def expand(node: Node, x: Value, shape: Value) -> Value:
 
 @operator("Tile")
 def tile(node: Node, x: Value, repeats: Value) -> Value:
-    shape = node.shape(formula("{} * {}", repeats, node.builder.constant(x.shape, "int64")))
-    if all(old in (1, new) for old, new in zip(x.shape, shape, strict=True)):
-        return broadcast(x, shape)
-
-    def element(index: Index) -> str:
-        return at(x, [i if old == new else i % old for i, old, new in zip(index, x.shape, shape, strict=True)])
-
-    return indexed(node.builder, x.dtype, shape, element)
+    return tiled(x, node.shape(formula("{} * {}", repeats, node.builder.constant(x.shape, "int64"))))
 
 
 @operator("Split")

@@ -1,0 +1,82 @@
+"""PyTorch modules: their values and gradients are PyTorch's."""
+
+import numpy as np
+import pytest
+import torch
+from language.harness import results
+from torch import nn
+
+import gradpipe
+from gradpipe.bridges.torch import from_torch
+
+
+class Network(nn.Module):
+    """Has each thing whose derivative ONNX would lose."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(3, 2, padding_idx=0)
+        self.layers = nn.Sequential(nn.Conv1d(2, 2, 3, padding=1), nn.BatchNorm1d(2), nn.GELU())
+
+    def forward(self, x, codes):
+        h = self.layers((self.table(codes) + x).mT)
+        with torch.no_grad():
+            level = h.mean()
+        gram = h @ h.detach().mT + 9 * torch.eye(2)
+        return {"y": level * torch.linalg.solve(gram, h.sum(2)), "top": h.argmax(2)}
+
+
+class Rounding(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x.round())
+    backward = staticmethod(lambda _, cotangent: cotangent)
+
+
+class Special(nn.Module):
+    def forward(self, x):
+        return torch.special.bessel_j0(x) + torch.special.zeta(x, x)
+
+
+def examples(count, length):
+    return {"x": torch.randn(count, length, 2), "codes": torch.arange(count * length).reshape(count, length) % 3}
+
+
+def test_a_module_has_its_own_gradients_at_any_size():
+    torch.manual_seed(0)
+    module = Network().eval()
+    pipeline, weights = from_torch(module, **examples(1, 4), sizes={"x": ["N", "T", 2], "codes": ["N", "T"]})
+    assert pipeline["outputs"] == ["y", "top"]
+    assert any(stage["description"].startswith("test_torch.py:") for stage in pipeline["stages"])
+    inputs, cotangent = examples(3, 5), torch.randn(3, 2)
+    found = gradpipe.compile(pipeline).gradient(
+        weights | {k: x.numpy() for k, x in inputs.items()}, {"y": cotangent.numpy()}
+    )
+    tracked = {name.replace(".", "_"): p for name, p in module.named_parameters()} | {"x": inputs["x"].requires_grad_()}
+    expected = module(**inputs)
+    expected["y"].backward(cotangent)
+    assert found.gradients.keys() == tracked.keys()
+    np.testing.assert_array_equal(found.outputs["top"], expected["top"])
+    for ours, theirs in (
+        (found.outputs["y"], expected["y"]),
+        *((found.gradients[k], x.grad) for k, x in tracked.items()),
+    ):
+        np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-4, atol=1e-6)
+
+
+def test_a_test_of_a_size_is_enforced():
+    pipeline, _ = from_torch(lambda x: 2 * x if x.shape[0] > 2 else x, x=torch.ones(3), sizes={"x": ["N"]})
+    assert results(pipeline, {"x": np.ones(4)})[0]["out"].tolist() == [2] * 4
+    with pytest.raises(gradpipe.Error, match="N_at_least_3"):
+        results(pipeline, {"x": np.ones(2)})
+
+
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        (lambda x: Rounding.apply(x), "The custom derivative of Rounding can't be imported"),
+        (Special(), r"j0 .* \(at test_torch.py:\d+\).*zeta"),
+        (lambda x: x if x.sum() > 0 else -x, "PyTorch can't export the module"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused(function, said):
+    with pytest.raises(gradpipe.Error, match=said):
+        from_torch(function, x=torch.ones(3))
