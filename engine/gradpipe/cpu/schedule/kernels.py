@@ -23,6 +23,7 @@ from gradpipe.ir.statements import (
     guarded,
     has_check,
     has_threads,
+    walk,
     writes,
 )
 from gradpipe.passes.fusion.cluster import cluster
@@ -30,6 +31,7 @@ from gradpipe.passes.fusion.merge import merged
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.work import work
 
+ITERATION_WORK = 4  # times the usual work that a thread needs, in such a loop as `is_iteration` finds
 CHOICES = (
     "make_kernels",
     "fuse_rows",
@@ -56,6 +58,11 @@ def make_kernels(program: Program, setting: Setting) -> Program:
     around = Surroundings(setting, {}, code_price=CODE_PRICE * setting.typical(work(program.body)))
     host = Host(around, pinned(program.body) | set(program.results), Copies())
     return replace(program, body=host.block(program.body, writes(program.body)))
+
+
+def is_iteration(statement: Statement) -> bool:
+    """An innermost loop that ends on its data, as a solver's does. Small arrays stay in one core's cache throughout."""
+    return [s for s in walk([statement]) if isinstance(s, Loop) and s.condition is not None] == [statement]
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,9 @@ class Host:
         # A loop that starts where an outer one has got to, as a replay does, adds no steps to that one's.
         steps = 1 if statement.start.free else self.setting.trips(statement)
         around = replace(self.around, code_price=self.around.code_price / steps)
+        if is_iteration(statement):
+            machine = replace(self.setting.machine, thread_work=ITERATION_WORK * self.setting.machine.thread_work)
+            around = replace(around, setting=replace(self.setting, machine=machine))
         body = Host(around, self.fixed, self.lasting | own).block(statement.body, frozenset(statement.locals))
         own = own.among(writes(body))
         copies = (self.lasting | own).of.values()
