@@ -5,7 +5,7 @@ set -eu
 root="$(cd "$(dirname "$0")/.." && pwd)"
 
 missing=""
-command -v chromium >/dev/null || missing="chromium"
+command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null || missing="chromium-headless-shell"
 command -v firefox-esr >/dev/null || command -v firefox >/dev/null || missing="$missing firefox-esr"
 command -v npm >/dev/null || missing="$missing npm"
 command -v curl >/dev/null || missing="$missing curl"

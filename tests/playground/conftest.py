@@ -27,9 +27,11 @@ def keyed_server(tmp_path_factory, server):
 
 @pytest.fixture(scope="package")
 def browser():
-    chromium = shutil.which("chromium")
+    """The headless shell opens a page for less than half the work, since it has no window to build."""
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert chromium, "run scripts/install-test-tools.sh"
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    options = {"executable_path": chromium, "args": ["--disable-gpu", "--disable-software-rasterizer"]}
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         yield browser
 
 
