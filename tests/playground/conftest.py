@@ -1,28 +1,23 @@
 import hashlib
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
-from playground.driver import Playground
+from playground.driver import KEY, SQUARES, Playground, link_to
 from playwright.sync_api import sync_playwright
 from servers import Server
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("playground"), max_running_jobs=1, job_lease_seconds=2) as server:
-        yield server
-
-
-@pytest.fixture(scope="package")
-def keyed_server(tmp_path_factory, server):
-    """`sesame` may do everything, and `guest` may only run."""
-    folder = tmp_path_factory.mktemp("keyed")
+    """`KEY` may do everything, and `guest` may only run."""
+    folder = tmp_path_factory.mktemp("playground")
     guest = hashlib.sha256(b"guest").hexdigest()
     (folder / "keys.toml").write_text(f'[[keys]]\nsha256 = "{guest}"\nspace = "default"\nrole = "run"\n')
-    keys = {"api_keys": "sesame", "keys_file": folder / "keys.toml"}
-    with Server(folder, cache_dir=server.settings["cache_dir"], **keys) as keyed:
-        yield keyed
+    with Server(
+        folder, api_keys=KEY, keys_file=folder / "keys.toml", max_running_jobs=1, job_lease_seconds=2
+    ) as server:
+        yield server
 
 
 @pytest.fixture(scope="package")
@@ -35,33 +30,58 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def visit(browser, server):
-    """Opens a page as a new user, or in a second tab `beside` one. It must throw nothing, and ask no other host."""
-    faults = []
-    with ExitStack() as contexts:
+@pytest.fixture(scope="package")
+def tab(browser):
+    """Tests share it, since a new one costs more than most of them."""
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        yield context.new_page()
 
-        def visit(address="", at=server, width=1280, beside=None):
-            options = {
-                "viewport": {"width": width, "height": 800},
-                "permissions": ["clipboard-read", "clipboard-write"],
-            }
-            context = beside.page.context if beside else contexts.enter_context(browser.new_context(**options))
-            page = context.new_page()
+
+@pytest.fixture
+def visit(tab, server):
+    """Opens the page as a new user, or in a second tab `beside` that. It must throw nothing, and ask no other host."""
+    faults = []
+    watchers = {
+        "pageerror": lambda error: faults.append(error.stack),
+        "console": lambda message: "Content Security" in message.text and faults.append(message.text),
+        "request": lambda sent: sent.url.startswith((server.url, "data:", "blob:")) or faults.append(sent.url),
+    }
+    with ExitStack() as stack:
+        for event, watcher in watchers.items():
+            tab.on(event, watcher)
+            stack.callback(tab.remove_listener, event, watcher)
+
+        def visit(address="", width=1280, scheme="light", key=KEY, beside=False):
+            page = stack.enter_context(closing(tab.context.new_page())) if beside else tab
+            page.goto(f"{server.url}/static/icon.svg")
+            page.evaluate("key => (sessionStorage.clear(), sessionStorage.setItem('gradpipe.key', key))", key)
+            if beside:
+                for event, watcher in watchers.items():
+                    page.on(event, watcher)
+            else:
+                storage = {"origin": server.url, "storageTypes": "indexeddb,local_storage"}
+                tab.context.new_cdp_session(page).send("Storage.clearDataForOrigin", storage)
             page.set_default_timeout(25_000)
-            page.on("pageerror", lambda error: faults.append(error.stack))
-            page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-            page.on("request", lambda sent: sent.url.startswith((at.url, "data:", "blob:")) or faults.append(sent.url))
-            playground = Playground(page)
-            page.goto(address if address.startswith("http") else f"{at.url}/{address}")
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(color_scheme=scheme)
+            playground = stack.enter_context(closing(Playground(page)))
+            page.goto(address if address.startswith("http") else f"{server.url}/{address}")
             return playground.ready()
 
         yield visit
+        tab.goto(f"{server.url}/static/icon.svg")
     assert not faults
 
 
 @pytest.fixture
 def play(visit):
+    """The page with a small pipeline, which has not been run."""
+    return visit(link_to(SQUARES))
+
+
+@pytest.fixture
+def example(visit):
+    """The page as a new user finds it."""
     playground = visit()
     playground.settle()
     return playground

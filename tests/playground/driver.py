@@ -1,12 +1,15 @@
 """The playground as a user works it, and the pipelines that its tests share. They are few, since each is compiled."""
 
+import base64
 import json
+import zlib
 from pathlib import Path
 
 from playwright.sync_api import expect
 
 expect.set_options(timeout=25_000)
 
+KEY = "sesame"
 MARKUP = "<img src=x onerror=alert(1)>'$(echo é)"
 SQUARES = {
     "description": MARKUP,
@@ -30,13 +33,22 @@ def work_file(pipeline, **fields):
     )
 
 
+def link_to(pipeline):
+    packed = zlib.compress(json.dumps({"title": "Theirs", "source": json.dumps(pipeline)}).encode())
+    return f"#link={base64.urlsafe_b64encode(packed).decode()}"
+
+
 class Playground:
     def __init__(self, page):
         self.page = page
         self.editor = page.get_by_role("textbox", name="Pipeline", exact=True)
         self.problem = page.locator(".problem:not(:empty):visible")
         self.posts = []
-        page.on("request", lambda sent: sent.method == "POST" and self.posts.append(sent.url))
+        self._note = lambda sent: sent.method == "POST" and self.posts.append(sent.url)
+        page.on("request", self._note)
+
+    def close(self):
+        self.page.remove_listener("request", self._note)
 
     def __getitem__(self, selector):
         return self.page.locator(selector)

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from playground.driver import SQUARES
+from playground.driver import KEY, SQUARES
 from playwright.sync_api import expect
 
 AXE = Path(__file__).parents[2] / "tools/playground/node_modules/axe-core/axe.min.js"
-FAULTS = """async () => (await axe.run({ resultTypes: ["violations"] })).violations
+FAULTS = """async (part) => (await axe.run(part, { resultTypes: ["violations"] })).violations
   .filter(({ impact }) => ["serious", "critical"].includes(impact))
   .map(({ id, nodes }) => [id, nodes.map(({ html }) => html)])"""
 OVERHANG = "() => document.documentElement.scrollWidth - innerWidth"
@@ -18,28 +18,27 @@ OVERHANG = "() => document.documentElement.scrollWidth - innerWidth"
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
 def test_every_view_fits_and_passes_axe(visit, width, scheme):
-    play = visit(width=width)
-    play.page.emulate_media(color_scheme=scheme)
+    play = visit(width=width, scheme=scheme)
     play.page.evaluate(AXE.read_text())
     play.settle()
 
-    def audit(last_to_appear):
-        play[last_to_appear].first.wait_for()
-        assert play.page.evaluate(FAULTS) == []
+    def audit(part, last_to_appear):
+        play[f"{part} {last_to_appear}"].first.wait_for()
+        assert play.page.evaluate(FAULTS, part) == []
         assert play.page.evaluate(OVERHANG) == 0
 
     for tab in "Results", "Fit", "Graph", "Adjoint", "Kernels", "Call":
         play.show(tab)
-        audit(f"#{tab.lower()} :is(canvas, input, svg, pre)")
+        audit(f"#{tab.lower()}", ":is(canvas, input, svg, pre)")
     play.start()
     play.card("Fit")
     play.value("pitch").fill("oops")
     play.button("Run").click()
-    audit(".input .problem p")
+    audit("html", ".input .problem p")
     play.value("pitch").fill("3")
     for dialog, content in ("Open", ".item"), ("Share", "input"), ("Publish", "input"):
         play.button(dialog).click()
-        audit(f"dialog {content}")
+        audit("dialog", content)
         play.page.keyboard.press("Escape")
 
 
@@ -63,7 +62,9 @@ def test_on_a_phone_errors_come_into_view_and_focus_stays(visit):
     assert play.page.evaluate("scrollY") == place
 
 
-def test_a_fit_needs_only_the_keyboard(play):
+def test_a_fit_needs_only_the_keyboard(example):
+    play = example
+
     def tab_to(control):
         for _ in range(60):
             if control.evaluate("control => control === document.activeElement"):
@@ -87,8 +88,8 @@ def test_a_fit_needs_only_the_keyboard(play):
     assert float(play.value("pitch").input_value()) == pytest.approx(3, abs=0.02)
 
 
-def test_a_key_opens_the_service_and_copied_calls_work_without_holding_it(visit, keyed_server):
-    play = visit(at=keyed_server)
+def test_a_key_opens_the_service_and_copied_calls_work_without_holding_it(visit, server):
+    play = visit(key="")
 
     def enter(key):
         play.labelled("API key").fill(key)
@@ -97,7 +98,7 @@ def test_a_key_opens_the_service_and_copied_calls_work_without_holding_it(visit,
     expect(play.problem).to_contain_text("Put yours in the field “API key”")
     enter("barley")
     expect(play.problem).to_contain_text("doesn't know the key in the field “API key”")
-    enter("sesame")
+    enter(KEY)
     play.write(SQUARES, x="[1.5, -2]")
     play.run()
     play.show("Call")
@@ -105,13 +106,13 @@ def test_a_key_opens_the_service_and_copied_calls_work_without_holding_it(visit,
         play.button(f"Copy as {language}").click()
         expect(play.button(f"Copy as {language}")).to_have_text("Copied")
         code = play.page.evaluate("navigator.clipboard.readText()")
-        assert "sesame" not in code
-        environment = os.environ | {"GRADPIPE_API_KEY": "sesame"}
+        assert KEY not in code
+        environment = os.environ | {"GRADPIPE_API_KEY": KEY}
         assert printed in subprocess.check_output([interpreter, "-c", code], env=environment, text=True)
 
-    keyed_server.client.post("/v1/models/squares", json={"pipeline": keyed_server.compile(SQUARES)}).raise_for_status()
+    server.client.post("/v1/models/squares", json={"pipeline": server.compile(SQUARES)}).raise_for_status()
     enter("guest")
-    play.page.goto(f"{keyed_server.url}/#model=squares")
+    play.page.goto(f"{server.url}/#model=squares")
     expect(play.labelled("Title")).to_have_value("squares@1")
     play.value("x").fill("[4]")
     play.show("Results")

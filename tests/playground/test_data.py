@@ -33,7 +33,8 @@ def passing_on(**inputs):
     }
 
 
-def test_a_table_binds_by_name_or_by_choice(play):
+def test_a_table_binds_by_name_or_by_choice(example):
+    play = example
     play.pick("Load a table", upload("mine.csv", "SEEN;other;t [s]\n1,5;7;0\n2,5;8;0\n"))
     expect(play["#table .about"]).to_contain_text("mine.csv2 rows \N{MULTIPLICATION SIGN} 3 columns")
     expect(play.labelled("Input seen")).to_contain_text("float64 [2]")

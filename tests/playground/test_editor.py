@@ -65,7 +65,8 @@ def test_the_graph_needs_no_run_joins_states_and_scrolls(play):
     assert "q → p" in play.download("Download graph.svg").read_text()
 
 
-def test_no_view_shows_an_earlier_pipeline_as_current(play):
+def test_no_view_shows_an_earlier_pipeline_as_current(example):
+    play = example
     play.show("Adjoint")
     expect(play["#adjoint pre"]).to_contain_text("d_pitch")
     play.write("{")

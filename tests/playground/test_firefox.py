@@ -4,12 +4,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from playground.driver import READINGS
+from playground.driver import KEY, READINGS
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 GECKODRIVER = Path(__file__).parents[2] / "build/geckodriver/bin/geckodriver"
+ONE_PROCESS = {"fission.autostart": False, "dom.ipc.processCount": 1, "dom.ipc.processPrelaunch.enabled": False}
 
 
 @pytest.fixture
@@ -19,6 +20,8 @@ def firefox():
     options = webdriver.FirefoxOptions()
     options.binary_location = binary
     options.add_argument("--headless")
+    for name, value in ONE_PROCESS.items():
+        options.set_preference(name, value)
     options.timeouts = {"implicit": 25_000}
     with webdriver.Firefox(options, webdriver.FirefoxService(str(GECKODRIVER))) as driver:
         yield driver
@@ -33,6 +36,7 @@ def test_a_table_is_fitted_kept_shared_and_published(firefox, server, tmp_path):
 
     (table := tmp_path / "gauge.csv").write_text(READINGS)
     firefox.get(server.url)
+    find("#key-bar:not([hidden]) input").send_keys(KEY, Keys.ENTER)
     reading("Open").click()
     find("dialog input[type=file]").send_keys(str(table))
     reading("gauge.csv", "strong")
@@ -50,7 +54,6 @@ def test_a_table_is_fitted_kept_shared_and_published(firefox, server, tmp_path):
     firefox.refresh()
     reading("Share").click()
     link = find("[aria-label=Link]").get_property("value")
-    firefox.switch_to.new_window("tab")
     firefox.get(link)
     find("#foreign:not([hidden])")
     reading("Run").click()

@@ -37,10 +37,11 @@ def test_work_outlasts_a_reload_the_reference_and_the_examples(play):
     assert_kept()
 
 
-def test_two_tabs_on_one_work_both_keep_their_edits(play, visit):
+def test_two_tabs_on_one_work_both_keep_their_edits(example, visit):
+    play = example
     play.value("pitch").fill("3")
     expect(play.page).to_have_url(re.compile("#work="))
-    second = visit(play.page.url, beside=play)
+    second = visit(play.page.url, beside=True)
     play.value("pitch").fill("4")
     play.reload()
     second.value("pitch").fill("5")
@@ -131,7 +132,7 @@ def test_a_pipeline_opens_as_windows_saves_it(play):
     assert play.numbers("∂x") == ["6"]
 
 
-def test_every_example_opens_with_inputs_that_fit(play, server):
+def test_every_example_opens_with_inputs_that_fit(play):
     play.button("Open").click()
     examples = play["dialog h3:text('Examples') + ul .item"]
     titles = examples.locator("strong").all_text_contents()
