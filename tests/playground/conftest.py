@@ -54,13 +54,13 @@ def visit(tab, server):
         def visit(address="", width=1280, scheme="light", key=KEY, beside=False):
             page = stack.enter_context(closing(tab.context.new_page())) if beside else tab
             page.goto(f"{server.url}/static/icon.svg")
-            page.evaluate("key => (sessionStorage.clear(), sessionStorage.setItem('gradpipe.key', key))", key)
             if beside:
                 for event, watcher in watchers.items():
                     page.on(event, watcher)
             else:
                 storage = {"origin": server.url, "storageTypes": "indexeddb,local_storage"}
                 tab.context.new_cdp_session(page).send("Storage.clearDataForOrigin", storage)
+            page.evaluate("key => (sessionStorage.clear(), sessionStorage.setItem('gradpipe.key', key))", key)
             page.set_default_timeout(25_000)
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)

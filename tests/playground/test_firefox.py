@@ -54,6 +54,7 @@ def test_a_table_is_fitted_kept_shared_and_published(firefox, server, tmp_path):
     firefox.refresh()
     reading("Share").click()
     link = find("[aria-label=Link]").get_property("value")
+    find("[aria-label=Close]").click()
     firefox.get(link)
     find("#foreign:not([hidden])")
     reading("Run").click()
