@@ -38,6 +38,7 @@ def test_a_table_binds_by_name_or_by_choice(example):
     play.pick("Load a table", upload("mine.csv", "SEEN;other;t [s]\n1,5;7;0\n2,5;8;0\n"))
     expect(play["#table .about"]).to_contain_text("mine.csv2 rows \N{MULTIPLICATION SIGN} 3 columns")
     expect(play.labelled("Input seen")).to_contain_text("float64 [2]")
+    play.labelled("Input seen").scroll_into_view_if_needed()
     expect(play.labelled("Picture of seen")).to_be_visible()
     play.run()
     assert play.numbers("residuals") == ["-0.5", "-1.5"]

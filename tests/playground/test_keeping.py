@@ -115,6 +115,7 @@ def test_an_onnx_file_opens_with_its_weights_and_is_published_with_them(play, se
     play.pick("Open a file", upload("dense.onnx", model.SerializeToString()[:40]))
     expect(play.problem).to_contain_text("cut short")
     play.pick("Open a file", upload("dense.onnx", model.SerializeToString()))
+    expect(play.labelled("Title")).to_have_value("dense")
     play.value("x").fill("[[1, 2, 3]]")
     play.run()
     expected = np.tanh([1, 2, 3] @ onnx.numpy_helper.to_array(model.graph.initializer[0]))
