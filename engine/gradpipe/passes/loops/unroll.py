@@ -1,6 +1,7 @@
 """Short loops become straight code."""
 
 from itertools import takewhile
+from math import prod
 
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import cost
@@ -48,7 +49,8 @@ def is_in_long_product(loop: For, scope: Scope) -> bool:
     """Like a window's taps inside a sum over channels. Unrolled, they would be one contraction each."""
     around = list(takewhile(lambda outer: isinstance(outer, For), reversed(scope.loops)))
     summed = [outer for outer in around if isinstance(outer, For) and outer.writes >= loop.writes]
-    is_long = any((literal_trips(outer) or UNROLLED_TRIPS + 1) > UNROLLED_TRIPS for outer in summed)
+    trips = [literal_trips(outer) or UNROLLED_TRIPS + 1 for outer in summed]
+    is_long = max(trips, default=0) > UNROLLED_TRIPS or prod(trips) * (literal_trips(loop) or 1) > UNROLLED_STORES
     return is_long and is_contraction(Nest((*(o for o in around if isinstance(o, For)), loop), loop.body))
 
 
