@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from benchmarks.race.workloads import Values, Workload
@@ -18,8 +19,8 @@ Form = Callable[..., Array]
 
 DRAFTS: dict[str, Workload] = {}
 FRESH = (
-    *("interleaved_heads", "max_pool", "mesh_area", "survival", "coordinate_network"),
-    *("rate_neurons", "portfolio", "covariance", "diffraction", "elasticity"),
+    *("option_surface", "epidemic", "thin_films", "skinning", "motifs"),
+    *("cloth", "ray_marching", "spectrogram", "coupling_flow", "potts"),
 )
 
 
@@ -49,10 +50,13 @@ def parsed(text: str) -> dict[str, Any]:
 
 
 def sample(inputs: dict[str, str], sizes: dict[str, int], random: Generator, _: object) -> Values:
+    def known(extent: str) -> int:
+        return sizes.get(extent) or int(extent)
+
     def drawn(text: str) -> Array:
         shape, _, note = text.partition(";")
-        lengths = [sizes.get(extent) or int(extent) for extent in shape.split()]
-        return random.integers(sizes[note.split()[1]], size=lengths) if "<" in note else random.normal(0, 0.5, lengths)
+        lengths = list(map(known, shape.split()))
+        return random.integers(known(note.split()[1]), size=lengths) if "<" in note else random.normal(0, 0.5, lengths)
 
     return {name: drawn(text) for name, text in inputs.items()}
 
@@ -329,3 +333,170 @@ def diffraction(xp: Any, q: Array, atoms: Array, seen: Array) -> Array:
 def elasticity(xp: Any, m: Array, u: Array) -> Array:
     strain = m.mT @ m - xp.eye(3)
     return xp.sum(strain**2) + xp.sum(xp.sum(u[:, :, None] * strain * u[:, None], axis=(1, 2)) ** 2)
+
+
+@draft(
+    {"K": 400, "T": 250},
+    {"vol": "T K", "quoted": "T K; data"},
+    "spread = (0.1 + softplus(vol)) * sqrt(linspace(0.1, 2, T))[:, None]",
+    "moneyness = linspace(-0.5, 0.5, K)",
+    "d = spread / 2 - moneyness / spread",
+    "price = (1 + erf(d / sqrt(2))) / 2 - exp(moneyness) * (1 + erf((d - spread) / sqrt(2))) / 2",
+    "loss = mean((price - quoted)**2) + mean(diff(vol, 2, 1)**2)",
+)
+def option_surface(xp: Any, vol: Array, quoted: Array) -> Array:
+    erf = xp.erf if is_torch(xp) else import_module("jax.lax").erf
+    spread = (0.1 + xp.log1p(xp.exp(vol))) * xp.sqrt(xp.linspace(0.1, 2, len(vol)))[:, None]
+    moneyness = xp.linspace(-0.5, 0.5, vol.shape[1])
+    d = spread / 2 - moneyness / spread
+    price = (1 + erf(d / math.sqrt(2))) / 2 - xp.exp(moneyness) * (1 + erf((d - spread) / math.sqrt(2))) / 2
+    return xp.mean((price - quoted) ** 2) + xp.mean(xp.diff(vol, 2, 1) ** 2)
+
+
+@draft(
+    {"T": 150, "R": 300, "A": 9},
+    {"contact": "A A", "seed": "R A", "easing": "T R"},
+    {"kind": "loop", "steps": "T", "counter": "t"}
+    | {"stages": [{"name": "new", "expr": "s * (1 - exp(-0.04 * exp(easing[t])[:, None] * (i @ exp(contact))))"}]}
+    | {
+        "state": [
+            {"name": "s", "init": "ones((R, A))", "next": "s - new"},
+            {"name": "i", "init": "0.001 * exp(seed)", "next": "0.7 * i + new"},
+        ]
+    },
+    "loss = sum((1 - s)**2)",
+)
+def epidemic(xp: Any, contact: Array, seed: Array, easing: Array) -> Array:
+    def day(state: Array, ease: Array) -> Array:
+        s, i = state
+        new = s * (1 - xp.exp(-0.04 * xp.exp(ease)[:, None] * (i @ xp.exp(contact))))
+        return s - new, 0.7 * i + new
+
+    return xp.sum((1 - folded(xp, day, (xp.ones_like(seed), 0.001 * xp.exp(seed)), easing)[0]) ** 2)
+
+
+@draft(
+    {"L": 40, "W": 4000},
+    {"depth": "L", "index": "L", "wanted": "W; data"},
+    "mirror = 0.3 * tanh(index)",
+    {"kind": "loop", "steps": "L", "counter": "l"}
+    | {"stages": [{"name": "back", "expr": "r * exp(1j * exp(depth[l]) * linspace(1, 3, W))"}]}
+    | {"state": [{"name": "r", "init": "0j * wanted", "next": "(mirror[l] + back) / (1 + mirror[l] * back)"}]},
+    "loss = mean((r.real**2 + r.imag**2 - wanted)**2)",
+)
+def thin_films(xp: Any, depth: Array, index: Array, wanted: Array) -> Array:
+    def layer(r: Array, film: Array) -> Array:
+        back = r * xp.exp(1j * xp.exp(film[0]) * xp.linspace(1, 3, len(wanted)))
+        return (film[1] + back) / (1 + film[1] * back)
+
+    r = folded(xp, layer, 0j * wanted, xp.stack([depth, 0.3 * xp.tanh(index)], 1))
+    return xp.mean((r.real**2 + r.imag**2 - wanted) ** 2)
+
+
+@draft(
+    {"V": 7000, "J": 24, "B": 8},
+    {"weights": "V J", "bones": "B J 3 4", "rest": "V 4; data", "scan": "B V 3; data"},
+    "blend = einsum('vj,bjrc->bvrc', softmax(weights), bones)",
+    "loss = sum((einsum('bvrc,vc->bvr', blend, rest) - scan)**2)",
+)
+def skinning(xp: Any, weights: Array, bones: Array, rest: Array, scan: Array) -> Array:
+    blend = xp.einsum("vj,bjrc->bvrc", xp.exp(weights - logsumexp(xp, weights, 1)[:, None]), bones)
+    return xp.sum((xp.sum(blend * rest[:, None], axis=3) - scan) ** 2)
+
+
+@draft(
+    {"N": 500, "L": 200, "M": 8, "W": 12},
+    {"bases": "N L; < 4", "motif": "M W 4", "bound": "N M; data"},
+    "score[n, m, p] of N, M, L - W + 1 = sum(motif[m, w, bases[n, p + w]] for w in range(W))",
+    "loss = sum((logsumexp(score, axis=2) - bound)**2)",
+)
+def motifs(xp: Any, bases: Array, motif: Array, bound: Array) -> Array:
+    one_hot = xp.where(bases[:, None] == xp.arange(4)[:, None], 1.0, 0.0)
+    return xp.sum((logsumexp(xp, convolved(xp, one_hot, motif.mT, 0), 2) - bound) ** 2)
+
+
+@draft(
+    {"T": 30, "N": 64},
+    {"start": "N N 3", "wind": "T 3"},
+    {"kind": "loop", "steps": "T", "counter": "t"}
+    | {
+        "stages": [
+            {"name": "a", "expr": "diff(x, axis=0)"},
+            {"name": "b", "expr": "diff(x, axis=1)"},
+            {"name": "fa", "expr": "a * (1 - 1 / sqrt(1 + sum(a * a, axis=2, keepdims=True)))"},
+            {"name": "fb", "expr": "b * (1 - 1 / sqrt(1 + sum(b * b, axis=2, keepdims=True)))"},
+            {"name": "f", "expr": "diff(fa, 1, 0, prepend=0, append=0) + diff(fb, 1, 1, prepend=0, append=0)"},
+        ],
+        "state": [{"name": "x", "init": "start", "next": "x + 0.1 * (f + wind[t])"}],
+    },
+    "loss = sum(x**2)",
+)
+def cloth(xp: Any, start: Array, wind: Array) -> Array:
+    def pull(x: Array, axis: int) -> Array:
+        edge = xp.diff(x, 1, axis)
+        force = edge * (1 - 1 / xp.sqrt(1 + xp.sum(edge * edge, axis=2, keepdims=True)))
+        free = xp.zeros_like(x[:, :1] if axis else x[:1])
+        return xp.diff(force, 1, axis, prepend=free, append=free)
+
+    return xp.sum(folded(xp, lambda x, gust: x + 0.1 * (pull(x, 0) + pull(x, 1) + gust), start, wind) ** 2)
+
+
+@draft(
+    {"P": 10_000, "S": 10},
+    {"ray": "P 3; data", "centre": "S 3", "size": "S", "seen": "P; data"},
+    {"kind": "loop", "steps": 16}
+    | {"stages": [{"name": "gap", "expr": "norm(t[:, None, None] * ray[:, None] - centre - 1, axis=2) - size / 4"}]}
+    | {"state": [{"name": "t", "init": "zeros(P)", "next": "t - 0.05 * logsumexp(-4 * gap, axis=1)"}]},
+    "loss = mean((exp(-t) - seen)**2)",
+)
+def ray_marching(xp: Any, ray: Array, centre: Array, size: Array, seen: Array) -> Array:
+    def march(t: Array, _: Array) -> Array:
+        gap = xp.sqrt(xp.sum((t[:, None, None] * ray[:, None] - centre - 1) ** 2, axis=2)) - size / 4
+        return t - 0.05 * logsumexp(xp, -4 * gap, 1)
+
+    return xp.mean((xp.exp(-folded(xp, march, 0 * seen, xp.arange(16))) - seen) ** 2)
+
+
+@draft(
+    {"N": 64_384, "F": 500, "K": 257, "M": 40},
+    {"sound": "N", "bank": "K M; data", "heard": "F M; data"},
+    "frames[f, n] of F, 512 = sound[128 * f + n] * sin(3.14159265 * n / 512)**2",
+    "loss = mean(abs(log(abs(rfft(frames))**2 @ bank**2) - heard))",
+)
+def spectrogram(xp: Any, sound: Array, bank: Array, heard: Array) -> Array:
+    n = xp.arange(512)
+    frames = sound[128 * xp.arange(len(heard))[:, None] + n] * xp.sin(math.pi * n / 512) ** 2
+    return xp.mean(abs(xp.log(abs(xp.fft.rfft(frames)) ** 2 @ bank**2) - heard))
+
+
+@draft(
+    {"N": 4096, "L": 6, "H": 32},
+    {"x": "N 8; data", "w1": "L 4 H", "w2": "L H 8"},
+    {"kind": "loop", "steps": "L", "counter": "l"}
+    | {
+        "stages": [{"name": "h", "expr": "tanh(z[:, :4] @ w1[l]) @ w2[l] / 8"}],
+        "state": [
+            {"name": "z", "init": "x", "next": "concatenate([z[:, 4:] * exp(h[:, :4]) + h[:, 4:], z[:, :4]], axis=1)"},
+            {"name": "volume", "init": "0.0", "next": "volume + sum(h[:, :4])"},
+        ],
+    },
+    "loss = sum(z**2) / 2 - volume",
+)
+def coupling_flow(xp: Any, x: Array, w1: Array, w2: Array) -> Array:
+    volume = 0
+    for first, second in zip(w1, w2, strict=True):
+        h = xp.tanh(x[:, :4] @ first) @ second / 8
+        x, volume = xp.hstack([x[:, 4:] * xp.exp(h[:, :4]) + h[:, 4:], x[:, :4]]), volume + xp.sum(h[:, :4])
+    return xp.sum(x**2) / 2 - volume
+
+
+@draft(
+    {"N": 500, "L": 50, "Q": 21},
+    {"residue": "N L; < Q", "coupling": "L Q L Q", "field": "L Q"},
+    "energy[n, i, a] of N, L, Q = field[i, a] + sum(coupling[j, residue[n, j], i, a] for j in range(L) if j != i)",
+    "loss = sum(logsumexp(energy[n, i]) - energy[n, i, residue[n, i]] for n in range(N) for i in range(L))",
+)
+def potts(xp: Any, residue: Array, coupling: Array, field: Array) -> Array:
+    one_hot = xp.where(residue[:, :, None] == xp.arange(field.shape[1]), 1.0, 0.0)
+    energy = field + xp.einsum("njb,jbia->nia", one_hot, coupling * (1 - xp.eye(len(field)))[:, None, :, None])
+    return xp.sum(logsumexp(xp, energy, 2)) - xp.sum(energy * one_hot)
