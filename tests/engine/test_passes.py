@@ -212,6 +212,12 @@ FILTERS = (
     {"B": 8, "C": 64, "H": 14, "K": 64},
     [(5, 35, 6, 67), (1, 1, 1, 1)],
 )
+PLANES = (
+    {"g": bounded("clamp", "C", "H"), "p": ["N"]},
+    {"y": mapped("nc", "NC", "g[c, int32(floor(4 * p[n]))] * p[n]")},
+    {"C": 16, "H": 20, "N": 5000},
+    [(19, 7, 3000), (1, 1, 1), (3, 2, 0)],
+)
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
     "slice": (SLICE, "lift_uniform unroll_reductions"),
@@ -219,6 +225,7 @@ PROGRAMS = {
     "softmax": (SOFTMAX, "share_values drop_fills distribute inline assemble"),
     "blur": (BLUR, "jam_loops pad_boundaries scatter_to_gather"),
     "patches": (PATCHES, "lay_out"),
+    "planes": (PLANES, "lay_out"),
     "recurrence": (RECURRENCE, "stage_rows share_conditions simplify"),
     "groups": (GROUPS, "collapse_loops"),
     "repeats": (REPEATS, "remove_divisions"),
@@ -241,7 +248,7 @@ MACHINE = Machine(vector_bytes=64, registers=32, cheap_masks=True, cache_bytes=2
 
 
 def test_every_switch_has_a_program():
-    assert sorted(name for _, names in PROGRAMS.values() for name in names.split()) == OPTIONAL
+    assert sorted({name for _, names in PROGRAMS.values() for name in names.split()}) == OPTIONAL
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

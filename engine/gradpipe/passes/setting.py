@@ -8,7 +8,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Tensor, Var, nodes
-from gradpipe.ir.statements import THREADS, For, Loop, Program
+from gradpipe.ir.statements import THREADS, For, If, Loop, Program, Statement
 from gradpipe.passes.machine import Machine
 
 USUAL_SIZE = 256
@@ -54,6 +54,12 @@ class Setting:
                 operands = [int(min(max(self.typical(arg, values), -(2**31)), 2**31)) for arg in args]
                 return build.evaluate(op, operands, INT)
         return USUAL_SEGMENT
+
+    def share(self, statement: Statement) -> float:
+        """How often its body runs when it does, for a branch that is known to be rare, as a checkpoint's is; else 1."""
+        tests = build.conjuncts(statement.condition) if isinstance(statement, If) else ()
+        periods = (t.args[0] for t in tests if isinstance(t, Apply) and t.op == "eq")
+        return 1 / prod(max(self.typical(p.args[1]), 1) for p in periods if isinstance(p, Apply) and p.op == "mod")
 
     def is_estimated(self, *roots: Expr) -> bool:
         """Whether the pipeline says what to expect of every size in these."""

@@ -13,7 +13,7 @@ from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import Index, locals_in
-from gradpipe.ir.statements import Block, For, Loop, Store, walk
+from gradpipe.ir.statements import Block, For, Loop, Store
 from gradpipe.ir.views import joined_axes
 from gradpipe.passes.setting import Setting
 
@@ -100,35 +100,38 @@ class Costs:
         self.work: defaultdict[Place, float] = defaultdict(float)
         self.indexing: defaultdict[Place, float] = defaultdict(float)
         self.edge_tests: defaultdict[Place, float] = defaultdict(float)  # which a vector loop's interior leaves out
-        self.path = path_cost(*(part for statement in walk(box.body) for part in statement.expressions()))
+        self.usual: list[Expr] = []  # the expressions outside rare branches
         self.steps = 0.0  # of inner loops, in one iteration
         self.traffic: list[Traffic] = []
         self.ragged: set[Var] = set()  # inner variables that start at a different value in each iteration
         self.uneven = {loop.var for loop in box.loops if is_read_from_data(loop)}  # these end in mid-vector
         self.is_wide = False
         self.seen: set[Expr] = set()
-        self.visit(box.body, ())
+        self.visit(box.body, (), 1)
+        self.path = path_cost(*self.usual)
         self.joined = {(t.tensor, axis) for t in self.traffic for axis in joined_axes(t.index)}  # they can't be moved
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
         self.size = sum(sum(kind.values()) for kind in (self.work, self.indexing, self.edge_tests)) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}
 
-    def visit(self, block: Block, inner: tuple[For | Loop, ...]) -> None:
+    def visit(self, block: Block, inner: tuple[For | Loop, ...], share: float) -> None:
         trips = self.setting.ranges(inner, self.trips)
 
         def place(free: frozenset[Var], tensors: frozenset[Tensor]) -> Place:
             if not (tensors.isdisjoint(self.locals) and tensors.isdisjoint(self.written)):
                 free = frozenset(self.box.vars).union(loop.var for loop in inner)
             depth = max((k for k, loop in enumerate(inner, 1) if loop.var in free), default=0)
-            repeats = prod(trips[loop.var] for loop in inner[:depth]) if depth else 0
+            repeats = share * prod(trips[loop.var] for loop in inner[:depth]) if depth else 0
             return Place(free.intersection(self.box.vars), repeats)
 
         for statement in block:
+            self.usual += statement.expressions() if share == self.setting.share(statement) == 1 else ()
             for node in nodes(*statement.expressions()):
                 if node in self.seen or not (node.args or node.tensors):
                     continue
                 self.seen.add(node)
-                self.is_wide |= node.dtype == FLOAT64 and not isinstance(node, Load) and node.args[0].dtype == FLOAT64
+                if node.dtype == FLOAT64 and not isinstance(node, Load) and node.args[0].dtype == FLOAT64:
+                    self.is_wide |= bool(place(node.free, node.tensors).variables)
                 if isinstance(node, Load) and node.args:
                     self.traffic.append(Traffic(node.tensor, node.args, place(node.free, node.tensors)))
                 elif not isinstance(node, Affine | Load):
@@ -146,10 +149,10 @@ class Costs:
                 if statement.start.tensors & self.locals or statement.start.free & {*self.box.vars, *self.ragged}:
                     self.ragged.add(statement.var)
                 further = self.setting.ranges((*inner, statement), self.trips)
-                self.steps += prod(further[loop.var] for loop in (*inner, statement))
-                self.visit(statement.body, (*inner, statement))
+                self.steps += share * prod(further[loop.var] for loop in (*inner, statement))
+                self.visit(statement.body, (*inner, statement), share)
             else:
-                self.visit(statement.children(), inner)
+                self.visit(statement.children(), inner, share * self.setting.share(statement))
 
     def stride(self, traffic: Traffic, vector: Var | None) -> int | None:
         """From one lane to the next, in elements; None if that isn't a constant."""

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gradpipe.cpu.schedule.collapse import collapsed
-from gradpipe.cpu.schedule.costs import Surroundings
+from gradpipe.cpu.schedule.costs import LATENCY, Surroundings
 from gradpipe.cpu.schedule.divisions import without_divisions
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.starts import fills, started
 from gradpipe.cpu.schedule.tiles import rebuilt
-from gradpipe.ir.analysis.evaluation import cost
+from gradpipe.ir.analysis.evaluation import cost, path_cost
 from gradpipe.ir.analysis.nests import Nest, is_flat
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.rewrite import map_expressions, rehoused, relocate, replacing
-from gradpipe.ir.statements import Block, For, Loop, Statement
+from gradpipe.ir.statements import Block, For, Loop, Statement, expressions_in
 from gradpipe.passes.memory.layouts import Layout
 
 Layouts = dict[tuple[Tensor, int], Layout]
@@ -78,10 +78,13 @@ def plan_inside(statement: Statement, around: Surroundings, copies: Layouts) -> 
     own = cost(*statement.expressions()) + 1
     if not statement.children():
         return Planned((statement,), own)
-    repeats, around = 1.0, replace(around, in_use={})
+    repeats, around = around.setting.share(statement), replace(around, in_use={})
     if isinstance(statement, For | Loop):
         trips = around.setting.ranges([statement], around.trips)
         repeats = trips[statement.var]
-        around = replace(around, trips=trips, share=around.share / repeats, code_price=around.code_price / repeats)
-    inner = plan_block(statement.children(), around, copies)
-    return replace(inner, block=rehoused(statement, inner.block), cost=own + repeats * inner.cost)
+        around = replace(around, trips=trips, share=around.share / repeats)
+    inner = plan_block(statement.children(), replace(around, code_price=around.code_price / repeats), copies)
+    # A step waits for the one before it, and each of its statements for the last, however few elements they have.
+    usual = (s for s in statement.children() if isinstance(statement, Loop) and around.setting.share(s) == 1)
+    waiting = sum(LATENCY * (2 + path_cost(*expressions_in([each])) / 2) for each in usual if each.children())
+    return replace(inner, block=rehoused(statement, inner.block), cost=own + repeats * (inner.cost + waiting))

@@ -1,20 +1,24 @@
 """Keeping a tensor with its axes in another order, so that the axis along which vectors run comes last."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import prod
 
-from gradpipe.ir.analysis.scopes import Scope, each_block
-from gradpipe.ir.expr import Const, Expr, Tensor, ordered
+from gradpipe.ir import build
+from gradpipe.ir.analysis.scopes import Scope, each_block, pinned
+from gradpipe.ir.expr import Const, Expr, Tensor, ordered, union
 from gradpipe.ir.rewrite import Index, relocate
-from gradpipe.ir.statements import Block, Program, Store, index_over, nest
+from gradpipe.ir.statements import Block, For, Loop, Program, Store, index_over, nest
 from gradpipe.passes.setting import Setting
 
-SHORT_AXIS = 15
+SHORT_AXIS, WORTH_A_VECTOR = 15, 4
 
 
 def lay_out(program: Program, setting: Setting) -> Program:
     """w[i, j, r, s]  ->  w[i, r, s, j], for an intermediate whose `r` and `s` are short.
 
     Not so if the data ends in such an axis too, as colours do: then nests walk both alike.
+    A scatter's target gets a dense axis last, so that each of its terms updates a vector.
     """
     data = [*(parameter.tensor for parameter in program.parameters), *program.outputs]
     shared = {tail[-1] for tensor in data if (tail := short_tail(tensor)) and len(tail) < len(tensor.shape)}
@@ -26,9 +30,32 @@ def lay_out(program: Program, setting: Setting) -> Program:
             if (tail := short_tail(tensor)) and tail[-1] not in shared
             if (axis := len(tensor.shape) - len(tail) - 1) > 0 and setting.typical(tensor.shape[axis]) > SHORT_AXIS
         }
-        return relocate(block, places) if places and not scope.is_in_nest else block
+        movable = scope.private | (scope.declared.intersection(program.outputs) - pinned(block))
+        scattered = {t: Layout.axis_last(t, axis) for t, axis in dense_axes(block, (), setting) if t in movable}
+        if not (places or scattered) or scope.is_in_nest:
+            return block
+        copies = (layout.copied_to(tensor) for tensor, layout in scattered.items() if tensor not in scope.private)
+        return sum(copies, relocate(block, places | scattered))
 
     return each_block(program, transform)
+
+
+def dense_axes(block: Block, loops: tuple[For | Loop, ...], setting: Setting) -> Iterator[tuple[Tensor, int]]:
+    """Tensors that are often scattered into by their last axis, with an axis that a loop walks meanwhile."""
+    for statement in block:
+        match statement:
+            case Store(tensor, (*leading, last), _, "add") if last.reads_array:
+                trips = setting.ranges(loops)
+                picking = union(part.free for part in statement.index if part.reads_array)
+                walked = [
+                    k for k, var in enumerate(leading) if var not in picking and trips.get(var, 0) >= WORTH_A_VECTOR
+                ]
+                if walked and prod(trips.values()) >= 2 * setting.elements(tensor.shape):
+                    yield tensor, walked[-1]
+            case For() | Loop():
+                yield from dense_axes(statement.body, (*loops, statement), setting)
+            case _:
+                yield from dense_axes(statement.children(), loops, setting)
 
 
 def short_tail(tensor: Tensor) -> tuple[Expr, ...]:
@@ -56,3 +83,7 @@ class Layout:
         index = index_over(self.copy.shape)
         source = tensor[tuple(index[self.order.index(axis)] for axis in range(len(index)))]
         return nest(index, self.copy.shape, Store(self.copy, index, source))
+
+    def copied_to(self, tensor: Tensor) -> Block:
+        index = index_over(tensor.shape)
+        return nest(index, tensor.shape, Store(tensor, index, build.load(*self(index))))
