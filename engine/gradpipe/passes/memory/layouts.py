@@ -6,7 +6,7 @@ from math import prod
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.scopes import Scope, each_block, pinned
-from gradpipe.ir.expr import Const, Expr, Tensor, ordered, union
+from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered, union
 from gradpipe.ir.rewrite import Index, relocate
 from gradpipe.ir.statements import Block, For, Loop, Program, Store, index_over, nest
 from gradpipe.passes.setting import Setting
@@ -48,7 +48,9 @@ def dense_axes(block: Block, loops: tuple[For | Loop, ...], setting: Setting) ->
                 trips = setting.ranges(loops)
                 picking = union(part.free for part in statement.index if part.reads_array)
                 walked = [
-                    k for k, var in enumerate(leading) if var not in picking and trips.get(var, 0) >= WORTH_A_VECTOR
+                    k
+                    for k, var in enumerate(leading)
+                    if var not in picking and isinstance(var, Var) and trips.get(var, 0) >= WORTH_A_VECTOR
                 ]
                 if walked and prod(trips.values()) >= 2 * setting.elements(tensor.shape):
                     yield tensor, walked[-1]
