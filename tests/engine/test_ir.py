@@ -9,7 +9,8 @@ from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.interpreter import Machine, interpret
 from gradpipe.ir.printer import show, show_expr
-from gradpipe.ir.statements import For, Parameter, Program, Store, fill, nest
+from gradpipe.ir.rewrite import sliced
+from gradpipe.ir.statements import For, If, Parameter, Program, Store, fill, nest
 from gradpipe.ir.verifier import MalformedError, verify, verify_single_assignment
 from gradpipe.ir.views import JOINED
 from gradpipe.passes.order import readable
@@ -136,3 +137,10 @@ def test_the_adjoint_of_a_gather_reads_like_the_maths():
         "    t = require(0 <= at[i] and at[i] < N, at[i])",
         "    d_x[t] += cos(x[t])",
     ]
+
+
+def test_a_slice_keeps_the_order_of_a_branch_that_it_dissolves():
+    steps = Store(Y, (K,), X[K]), Store(Y, (K,), X[K], "mul"), Store(Y, (K,), X[K], "add")
+    always = If(build.const(True, "bool"), steps)
+    assert sliced((always,), [Y]) == steps
+    assert sliced((For(K, build.const(0), N, (always,)),), [Y])[0].body == steps

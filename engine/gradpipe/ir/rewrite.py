@@ -246,7 +246,7 @@ def sliced(block: Block, wanted: Collection[Tensor]) -> Block:
                 needed.update(*(part.tensors for part in statement.expressions()))
             if (carries, count) != (statement.carries, statement.count):
                 statement = replace(statement, carries=carries, count=count)
-        body = [kept for child in reversed(statement.children()) for kept in keep(child)]
+        body = [kept for child in reversed(statement.children()) for kept in reversed(keep(child))]
         result = with_body(statement, reversed(body))
         for kept in result:
             used = union(part.tensors for part in kept.expressions())
@@ -257,7 +257,7 @@ def sliced(block: Block, wanted: Collection[Tensor]) -> Block:
     size = -1
     while size != len(needed):
         size = len(needed)
-        result = [kept for statement in reversed(block) for kept in keep(statement)]
+        result = [kept for statement in reversed(block) for kept in reversed(keep(statement))]
     return tuple(reversed(result))
 
 
