@@ -118,6 +118,13 @@ def test_the_pipeline_reads_like_its_source():
     assert results(pipeline, weights | {"x": x})[0]["loss"] == pytest.approx(2 * np.tanh(x @ w + offsets).mean())
 
 
+def test_equal_arrays_that_are_captured_keep_their_own_names():
+    first, second = np.zeros(2), jnp.zeros(2)
+    pipeline, weights = from_jax(lambda x: x * second + first + 2 * first, x=np.ones(2))
+    assert sorted(weights) == ["first", "second"]
+    assert results(pipeline, {"x": [1, 1], "first": [1, 2], "second": [10, 20]})[0]["out"].tolist() == [13, 26]
+
+
 def test_sizes_reach_slices_joins_and_loops():
     def function(x):
         steps = jnp.concatenate([jnp.diff(x), x[::2]]) / x.shape[0]

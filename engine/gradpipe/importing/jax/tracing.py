@@ -128,12 +128,11 @@ def closure(function: Any) -> dict[str, Any]:
 
 
 def name_among(candidates: Iterable[tuple[str, Any]], array: np.ndarray) -> str:
-    same = (
-        name
-        for name, leaf in candidates
-        if is_numeric(leaf) and np.shape(leaf) == array.shape and np.array_equal(np.asarray(leaf, array.dtype), array)
-    )
-    return next(same, "captured")
+    """That of the variable whose memory it has; or, since JAX may have converted it, of the only one with its value."""
+    alike = {name: np.asarray(leaf) for name, leaf in candidates if is_numeric(leaf) and np.shape(leaf) == array.shape}
+    same = [name for name, leaf in alike.items() if np.may_share_memory(leaf, array)]
+    equal = [name for name, leaf in alike.items() if np.array_equal(leaf.astype(array.dtype, copy=False), array)]
+    return next((name for name in same if name in equal), equal[0] if len(equal) == 1 else "captured")
 
 
 def with_constants_drawn(closed: Any) -> Any:
