@@ -5,7 +5,7 @@ import httpx
 import numpy as np
 import onnx
 import pytest
-from importing.test_onnx import dense
+from importing.test_onnx import dense, model
 from servers import GRADPIPE
 
 import gradpipe
@@ -30,6 +30,12 @@ def test_a_truncated_file_is_the_senders_fault(server, length):
     reply = httpx.post(f"{server.url}/v1/pipelines/onnx", content=source.SerializeToString()[:length], timeout=60)
     assert (reply.status_code, reply.json()["code"]) == (422, "invalid_pipeline")
     assert "cut short" in reply.json()["detail"]
+
+
+def test_a_fault_that_the_compiler_finds_names_its_node(client):
+    source = model("g (float[2] x) => (float[2] y) { [bits] y = BitwiseNot(x) }")
+    with pytest.raises(gradpipe.Error, match=r"at node bits \(BitwiseNot\)"):
+        client.import_onnx(source.SerializeToString())
 
 
 def test_the_service_reads_no_other_file(client, tmp_path):

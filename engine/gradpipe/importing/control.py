@@ -1,9 +1,10 @@
 """Loops, branches and blocks. Their bodies are Python functions of values."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from gradpipe.importing.arrays import broadcast, decided, formula, where
+from gradpipe.importing.arrays import broadcast, decided, formula, part, where
 from gradpipe.importing.builder import Builder
 from gradpipe.importing.extents import Extent, Size
 from gradpipe.importing.values import Scope, UnsupportedError, Value
@@ -76,6 +77,23 @@ def while_loop(starts: Values, holds: Value, steps: Extent, step: Callable[[Valu
     """The language tests after a step, so the first test, which `holds` is, stands before the loop."""
     ends = only_if(holds, lambda: loop(holds.builder, steps, starts, step))
     return [*(where(holds, end, start) for end, start in zip(ends, starts, strict=False)), *ends[len(starts) :]]
+
+
+def stacking_while_loop(starts: Values, holds: Value, steps: Extent, step: Callable[[Value, Values], Step]) -> Values:
+    """A loop that may be skipped can't stack. So this one ends with an idle step, whose row is cut off."""
+
+    def guarded(counter: Value, states: Values) -> Step:
+        def body() -> Values:
+            following, stacked, goes_on = step(counter, states[1:])
+            more = formula("{} and {} + 1 < {}", goes_on or True, counter, steps, dtype="bool")
+            return [more, *following, *stacked]
+
+        found = only_if(states[0], body)
+        return Step([*map(partial(where, states[0]), found, states)], found[len(states) :], states[0])
+
+    first = formula("{} and {} > 0", holds, steps, dtype="bool")
+    _, *ends = loop(holds.builder, steps + 1, [first, *starts], guarded)
+    return [*ends[: len(starts)], *(part(x, 0, 0, x.shape[0] - 1) for x in ends[len(starts) :])]
 
 
 def custom(name: str, arguments: Values, body: Callable[[Values], Values], **rules: Rule) -> Values:

@@ -1,6 +1,7 @@
 """Compiling and explaining."""
 
 import pickle
+import re
 import time
 from typing import TYPE_CHECKING
 
@@ -59,6 +60,12 @@ def import_onnx(context: Context, body: Payload) -> tuple[bytes, dict[str, Packe
         raise settings.too_large(
             f"The model's pipeline has {len(text)} bytes", "max_pipeline_bytes", "Split the model."
         )
+    try:
+        gradpipe.compile(pipeline, "cpu", settings=settings)
+    except gradpipe.Error as error:  # Its pointer would lead into a pipeline that the client never sees.
+        stage = re.match(r"/stages/(\d+)", error.pointer or "")
+        source = f" (at {pipeline['stages'][int(stage[1])]['description']})" if stage else ""
+        raise gradpipe.Error(error.code, error.detail + source) from None
     return text, {name: pack_upload(context, array) for name, array in weights.items()}
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from gradpipe.importing import arrays
 from gradpipe.importing.arrays import formula, moved, reshape
-from gradpipe.importing.control import UNBOUNDED, Step, Values, choice, loop, while_loop
+from gradpipe.importing.control import UNBOUNDED, Step, Values, choice, loop, stacking_while_loop, while_loop
 from gradpipe.importing.extents import Size, least, most
 from gradpipe.importing.indexing import take
 from gradpipe.importing.onnx.table import OPERATORS, Node, axis_of, is_known, numbers, operator
@@ -46,7 +46,9 @@ def repeated(node: Node, limit: Value | None = None, test: Value | None = None, 
         )
 
     steps = least(most(numbers(limit)[0], 0), UNBOUNDED) if is_known(limit) else UNBOUNDED
-    return while_loop(tensors(starts), both(test or true, node.builder.constant(0), 0), steps, step)
+    holds = both(test or true, node.builder.constant(0), 0)
+    stacks = len(node.shapes) > len(starts) and not arrays.decided(holds)
+    return (stacking_while_loop if stacks else while_loop)(tensors(starts), holds, steps, step)
 
 
 @operator("Scan")
