@@ -120,7 +120,7 @@ def test_the_pipeline_reads_like_its_source():
 
 def test_equal_arrays_that_are_captured_keep_their_own_names():
     first, second = np.zeros(2), jnp.zeros(2)
-    pipeline, weights = from_jax(lambda x: x * second + first + 2 * first, x=np.ones(2))
+    pipeline, weights = from_jax(lambda x: x * second + first + 2 * x * first, x=np.ones(2))
     assert sorted(weights) == ["first", "second"]
     assert results(pipeline, {"x": [1, 1], "first": [1, 2], "second": [10, 20]})[0]["out"].tolist() == [13, 26]
 

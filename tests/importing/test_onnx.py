@@ -89,7 +89,8 @@ def test_control_flow_serves_any_size(name):
 @pytest.mark.parametrize(("cap", "go", "rows"), [(9, True, 3), (2, True, 2), (0, True, 0), (9, False, 0)])
 def test_a_loop_stops_by_its_cap_or_its_test(cap, go, rows):
     text = FLOW["loop"].replace("int64 cap = {9}, bool go = {1}, ", "").replace("] x)", "] x, int64 cap, bool go)")
-    found, warnings = results(from_onnx(model(text).SerializeToString())[0], {"x": [6], "cap": cap, "go": go})
+    pipeline, weights = from_onnx(model(text).SerializeToString())
+    found, warnings = results(pipeline, weights | {"x": [6], "cap": cap, "go": go})
     assert (found["y"].tolist(), found["all"].tolist(), warnings) == ([6 * 2**rows], [[72], [144], [288]][:rows], [])
 
 
