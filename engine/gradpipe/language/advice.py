@@ -48,7 +48,8 @@ SPELLINGS = {
     "x[:, None]": ("expand_dims", "unsqueeze"),
     "x[:, 0]": ("squeeze",), "None": ("newaxis",), "x[index]": ("take",), "x.shape": ("shape",), "x.size": ("size",),
     "transpose(x, axes)": ("swapaxes", "moveaxis", "permute"), "diag(a)": ("diagonal",), "mean(x)": ("average",),
-    "a cast, such as float64(x)": ("astype", "float", "int"), "logdet(a)": ("slogdet",), "eigh(a)[0]": ("eigvalsh",),
+    "a cast, such as float64(x)": ("astype", "float"), "int32(x) or int64(x)": ("int",),
+    "logdet(a)": ("slogdet",), "eigh(a)[0]": ("eigvalsh",),
     "svd(a)[1]": ("svdvals",), "roll(x, N // 2)": ("fftshift",), "stop_gradient(x)": ("detach",),
     "a scan": ("cummax", "cummin", "logcumsumexp"), "arange(...)": ("range",),
 }
