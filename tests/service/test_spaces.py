@@ -1,11 +1,13 @@
 """Keys from a file: their spaces, their roles, and their shares."""
 
 import json
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
+from importing.test_onnx import dense
 from jobs.fits import BOWL, ENDLESS
 from servers import Server, wait_until
 from service.samples import AT_ONCE, FOR_EVER, SPIN, SQUARES, begin_request, data, problem
@@ -13,13 +15,20 @@ from service.samples import AT_ONCE, FOR_EVER, SPIN, SQUARES, begin_request, dat
 from gradpipe import Error, wire
 from gradpipe_service.app import openapi_text
 from gradpipe_service.keys import read_keys, sha256
+from gradpipe_service.tasks import umbridge
 
+OTHER = SQUARES | {"name": "other"}
 KEYS = {"optics": ("optics", "write"), "runner": ("optics", "run"), "fluids": ("fluids", "write")}
 OPERATIONS = [
     pytest.param(method.upper(), path, operation, id=operation["operationId"])
     for path, methods in json.loads(openapi_text())["paths"].items()
     for method, operation in methods.items()
-    if "security" in operation
+    if not path.startswith("/health/")
+]
+TAKING_TENSORS = [
+    each
+    for each in OPERATIONS
+    if re.match("/v1/(pipelines|models)/{", each.values[1]) and "requestBody" in each.values[2]
 ]
 
 
@@ -41,7 +50,7 @@ def clients(server):
     with ExitStack() as stack:
         yield {
             key: stack.enter_context(httpx.Client(base_url=server.url, auth=("", key), timeout=300, trust_env=False))
-            for key in [*KEYS, "admin"]
+            for key in [*KEYS, "admin", "unknown"]
         }
 
 
@@ -56,17 +65,19 @@ def owned(clients):
     return {"pipelines": id, "tensors": ref, "models": "lens", "jobs": job}
 
 
-def send(client, method, path, operation, owned):
-    """The route's own sample, aimed at what optics holds."""
+def send(client, method, path, operation, owned, ref=None):
+    """The route's own sample, aimed at what is owned. With `ref`, that is its input."""
     kind = path.split("/")[2] if path.startswith("/v1/") else None
     values = {each["name"]: owned[kind] for each in operation.get("parameters", ()) if each["in"] == "path"}
     content = operation.get("requestBody", {}).get("content", {})
     body = {}
     if sample := content.get("application/json", {}).get("example"):
-        body = {"json": sample | ({"pipeline": owned["pipelines"]} if "pipeline" in sample else {})}
+        aimed = {"pipeline": owned["pipelines"]} | ({"inputs": {"x": {"ref": ref}}} if ref else {})
+        body = {"json": sample | {field: value for field, value in aimed.items() if field in sample}}
     elif content:
         tensors = {f"{field}/x": [1.0] for field in ("inputs", "tangents") if field == "inputs" or "vp/" in path}
-        body = {"content": b"".join(wire.encode(tensors))}
+        refs = {"inputs/x": ref} if ref else {}
+        body = {"content": b"".join(wire.encode({key: x for key, x in tensors.items() if key not in refs}, refs))}
     return client.request(method, path.format(**values), **body)
 
 
@@ -74,11 +85,42 @@ def send(client, method, path, operation, owned):
 @pytest.mark.parametrize("stranger", ["fluids", "admin"])
 def test_no_route_shows_or_touches_what_another_space_holds(clients, owned, stranger, method, path, operation):
     if "{" in path:
-        assert problem(send(clients[stranger], method, path, operation, owned)) == (404, "not_found")
+        for label in owned["pipelines"], "lens", "lens@1":
+            reply = send(clients[stranger], method, path, operation, owned | {"pipelines": label})
+            assert problem(reply) == (404, "not_found")
     elif method == "GET":
         text = clients[stranger].get(path).raise_for_status().text
         assert not any(f'"{name}"' in text for name in owned.values())
     assert all(clients["optics"].get(f"/v1/{kind}/{name}").is_success for kind, name in owned.items())
+
+
+@pytest.mark.parametrize(("method", "path", "operation"), TAKING_TENSORS)
+def test_no_route_reads_a_tensor_of_another_space(clients, owned, method, path, operation):
+    ours = {"pipelines": clients["fluids"].post("/v1/pipelines", json=OTHER).json()["id"], "models": "ours"}
+    reply = send(clients["fluids"], method, path, operation, ours, ref=owned["tensors"])
+    assert (*problem(reply), reply.json()["pointer"]) == (404, "not_found", "/inputs/x")
+
+
+@pytest.mark.parametrize(("method", "path", "operation"), OPERATIONS)
+def test_no_route_is_open_without_a_key(clients, owned, method, path, operation):
+    assert problem(send(clients["unknown"], method, path, operation, owned)) == (401, "unauthorized")
+
+
+def test_what_files_bring_stays_in_their_space(clients):
+    optics, fluids = clients["optics"], clients["fluids"]
+    imported = optics.post("/v1/pipelines/onnx", content=dense().SerializeToString()).json()
+    table = optics.post("/v1/tensors/table", content=b"a\n6.5\n").json()
+    tensors = imported["weights"]["w"], table["tensors"]["a"], optics.post("/v1/tensors/file", content=b"7.5").json()
+    for path in f"/v1/pipelines/{imported['id']}", *(f"/v1/tensors/{tensor['ref']}" for tensor in tensors):
+        assert (optics.get(path).status_code, fluids.get(path).status_code) == (200, 404)
+
+
+@pytest.mark.parametrize("operation", umbridge.OPERATIONS)
+def test_umbridge_finds_no_model_of_another_space(clients, owned, operation):
+    positions = dict.fromkeys(["outWrt", "inWrt", "inWrt1", "inWrt2"], 0)
+    for name in "lens", owned["pipelines"]:
+        request = {"name": name, "input": [[1]], "sens": [1], "vec": [1]} | positions
+        assert clients["fluids"].post(f"/umbridge/{operation}", json=request).json()["error"]["type"] == "ModelNotFound"
 
 
 @pytest.mark.parametrize(("method", "path", "operation"), OPERATIONS)
@@ -101,7 +143,6 @@ def test_a_run_key_stores_no_result_and_stops_its_own_job(clients, owned):
 def test_nothing_tells_what_another_space_holds(clients, owned):
     fluids, optics = clients["fluids"], clients["optics"]
     assert owned["models"] not in fluids.get("/umbridge/Info").json()["models"]
-    assert fluids.post("/umbridge/ModelInfo", json={"name": "lens"}).json()["error"]["type"] == "ModelNotFound"
     assert [fluids.post("/v1/pipelines", json=SQUARES).json()["cached"] for _ in range(2)] == [False, True]
     route = f"/v1/pipelines/{owned['pipelines']}"
     assert problem(fluids.post(f"{route}/forward", json={"inputs": {"x": {"ref": owned["tensors"]}}}))[0] == 404
