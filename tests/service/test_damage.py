@@ -68,6 +68,7 @@ def test_a_store_that_the_release_wrote_opens_whole(server, client):
     cancelled(server, f"/v1/jobs/{unfinished['id']}")
     checked = server.command("store", "check")
     assert (checked.returncode, checked.stdout) == (0, "The store is whole.\n")
+    assert "no space mistyped" in server.command("store", "check", "--space", "mistyped").stderr
 
 
 def test_a_changed_pipeline_of_the_release_is_known_by_its_id(server, client, store):

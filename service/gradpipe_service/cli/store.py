@@ -40,7 +40,10 @@ def _check(only: str | None) -> None:
     from gradpipe_service.store.audit import audit
 
     store, faults = Store(Settings(), create=False), 0
-    for space in [store.space(only)] if only else store.spaces():
+    spaces = {space.name: space for space in store.spaces()}
+    if only and only not in spaces:
+        raise BadParameter(f"the store has no space {only}, only {', '.join(spaces)}", param_hint="--space")
+    for space in [spaces[only]] if only else spaces.values():
         for fault in audit(space):
             print(f"{space.name}: {fault}")
             faults += 1
