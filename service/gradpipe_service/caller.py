@@ -31,9 +31,9 @@ class Caller:
         self.reply = service.bodies.reply
         self._request = request
         if needs == "write":
-            self.require_write_role()
+            self.require_write_role(f"{request.method} {request.scope['path']:.200}")
 
-    def require_write_role(self, what: str = "This", pointer: str | None = None) -> None:
+    def require_write_role(self, what: str, pointer: str | None = None) -> None:
         if self.key.role != "write":
             detail = (
                 f"{what} needs a key with the role write. This one may call, read, and start and stop its own jobs."

@@ -107,6 +107,14 @@ def test_a_key_is_sent(keyed_server):
     assert gradpipe.Client(keyed_server.url, "sesame").compile(BOWL).forward({"x": [1]}).outputs["loss"] == 4
 
 
+def test_a_key_may_come_from_a_file_and_no_error_quotes_it(keyed_server):
+    assert list(gradpipe.Client(keyed_server.url, "\ufeffsesame\r\n").models()) == []
+    for key in "sesame\n\n[[keys]]", "sesame\N{RIGHT DOUBLE QUOTATION MARK}":
+        with pytest.raises(gradpipe.Error) as refusal:
+            list(gradpipe.Client(keyed_server.url, key).models())
+        assert refusal.value.code == "unauthorized" and "sesame" not in refusal.value.detail
+
+
 def test_a_busy_service_is_asked_again_after_its_pause(keyed_server):
     patient, hasty = (gradpipe.Client(keyed_server.url, "sesame", retries=n).compile(BOWL) for n in (180, 0))
     path = f"/v1/pipelines/{keyed_server.compile(ENDLESS)}/forward"

@@ -22,7 +22,7 @@ class Connection:
         # Once connected there is no timeout: the service has its own limits, and answers when they pass.
         self._http = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            headers=_authorization(api_key),
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         )
 
@@ -52,6 +52,16 @@ class Connection:
             raise Error("invalid_request", f"The URL {self.url!r} must start with http:// or https://.") from None
         except httpx.TransportError as failure:
             raise Error("overloaded", f"No answer from {self.url} ({failure}). Is the service running?") from failure
+
+
+def _authorization(api_key: str | None) -> dict[bytes, bytes]:
+    """A key from a file may bring its byte order mark and its line's end. An error must not quote it."""
+    if not (key := (api_key or "").removeprefix("\ufeff").strip()):
+        return {}
+    if not key.isprintable():
+        detail = "The API key has a line break or a control character. Of what `gradpipe key` prints, it is line 1."
+        raise Error("unauthorized", detail)
+    return {b"Authorization": f"Bearer {key}".encode()}
 
 
 def _problem(reply: httpx.Response) -> Error:
