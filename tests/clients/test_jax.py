@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -91,3 +93,13 @@ def test_a_third_derivative_is_refused(local, arguments):
     w, x, rows = arguments
     with pytest.raises(gradpipe.Error, match="no third"):
         jax.jacfwd(jax.hessian(lambda x: to_jax(local)(w, x, rows)[0]))(x)
+
+
+def test_tensors_on_the_service_give_sizes_under_jit(client, remote, point):
+    rows, x = np.int32(point["rows"]), jnp.array(point["x"])
+    model = client.publish("layer", remote, {"w": point["w"], "rows": rows})
+    for function in to_jax(model), partial(to_jax(remote), w=point["w"], rows=client.upload(rows)):
+        np.testing.assert_allclose(
+            jax.jit(lambda x, f=function: f(x=x))(x)[1], in_jax(np.array(point["w"]), x, rows)[1]
+        )
+    client.delete_model("layer")

@@ -9,6 +9,7 @@ from servers import GRADPIPE
 from service.samples import SQUARES, data, problem
 
 import gradpipe
+from gradpipe_service.cli.jobs import count_elements
 
 SCALED = SQUARES | {"name": "scaled"}
 
@@ -89,6 +90,24 @@ def test_a_bad_request_publishes_nothing(client, pipeline, name, fields, status,
     assert client.get(f"/v1/models/{name}").status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("inputs", "fault"),
+    [
+        ({"a": [[1, 2]], "b": [1, 2]}, None),
+        ({"c": [1, 2, 3]}, None),
+        ({"a": [[1, 2, 3]]}, "a"),
+        ({"a": [[1, 2]], "b": [1]}, "b"),
+        ({"c": [1, 2, 3], "k": 1}, "c"),
+    ],
+)
+def test_only_sizes_that_no_call_could_put_right_are_refused(server, client, inputs, fault):
+    shapes = [{"name": name, "shape": shape} for name, shape in (("a", ["N", 2]), ("b", ["N + 1"]), ("c", ["2 * k"]))]
+    sized = SQUARES | {"inputs": [*SQUARES["inputs"], {"name": "k", "dtype": "int64", "default": 1}, *shapes]}
+    reply = client.post("/v1/models/sized", json={"pipeline": server.compile(sized), "inputs": inputs})
+    assert reply.json().get("pointer") == (fault and f"/inputs/{fault}")
+    assert client.delete("/v1/models/sized").status_code == (404 if fault else 204)
+
+
 def test_a_name_stands_in_a_check_a_job_and_umbridge(server, client, publish):
     publish("m", w=2, x=[3])
     assert client.post("/v1/pipelines/m/check", json={}).json()["passed"]
@@ -102,7 +121,7 @@ def test_a_name_stands_in_a_check_a_job_and_umbridge(server, client, publish):
     assert (model.get_input_sizes({"N": 2}), model([[1, 2]])) == ([2], [[10]])
 
 
-def test_python_publishes_and_calls_by_id_name_and_ref(server, pipeline):
+def test_python_publishes_and_calls_by_id_name_and_ref(server, pipeline, tmp_path):
     with gradpipe.Client(server.url, "first-secret") as client:
         x = np.arange(300_000.0)
         first = client.publish("m", client.pipeline(pipeline), {"x": x, "w": 0.5}, "large")
@@ -110,18 +129,27 @@ def test_python_publishes_and_calls_by_id_name_and_ref(server, pipeline):
         assert (first.label, first.description, client.model("m").version) == ("m@1", "large", 2)
         np.testing.assert_array_equal(client.model("m@1").gradient({}).gradients["x"], x)
         np.testing.assert_array_equal(client.download(first.bound["x"]), np.float32(x), strict=True)
+        assert count_elements(first, {}, ["x", "w"]) == 300_001
         assert client.compile("m").forward({"x": [2]}).outputs["y"] == 16
         assert [each["version"] for each in client.models("m")] == [2]
+        (tmp_path / "p.json").write_text(json.dumps(SCALED))
+        assert [client.publish("m", source).id for source in (SCALED, tmp_path / "p.json")] == [pipeline] * 2
         client.delete_model("m")
-        for name in "m", "..", "absent.json":
-            with pytest.raises(gradpipe.Error, match="neither a model"):
-                client.model(name)
+        for name in "m", "..", "absent.json", "m@latest":
+            for find in client.model, client.compile:
+                with pytest.raises(gradpipe.Error, match="neither a model"):
+                    find(name)
 
 
-def test_commands_take_an_id_a_name_and_a_ref(server, client, pipeline):
+def test_commands_take_an_id_a_name_and_a_ref(server, client, pipeline, tmp_path):
     def run(line):
-        return subprocess.check_output([GRADPIPE, *line.split(), "--url", server.url, "--api-key", "first-secret"])
+        command = [GRADPIPE, *line.split(), "--url", server.url, "--api-key", "first-secret"]
+        return subprocess.check_output(command, cwd=tmp_path)
 
+    (tmp_path / "m").mkdir()  # As `gradpipe import --out m` leaves.
+    (tmp_path / "w.csv").write_text("3\n")
+    np.savez(tmp_path / "weights.npz", x=[5, 5], other=[0])
     ref = client.post("/v1/tensors", json=[1, 2]).json()["ref"]
-    assert run(f"publish m {pipeline} --input w=3") == b"m@1\n"
-    assert json.loads(run(f"run m@1 --input x={ref}"))["outputs"]["y"]["data"] == [15]
+    assert run(f"publish m {pipeline} --input w=w.csv --data weights.npz") == b"m@1\n"
+    assert value(client, "m@1") == [150]
+    assert json.loads(run(f"run m --input x={ref}"))["outputs"]["y"]["data"] == [15]

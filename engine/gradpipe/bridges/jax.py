@@ -15,6 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from gradpipe.bridges.calls import AnyPipeline, Call, Group, float_names, name_arguments, one_or_all
+from gradpipe.client import RemoteModel, StoredTensor
 from gradpipe.errors import Error
 from gradpipe.importing.examples import NamedAxes
 from gradpipe.importing.jax import import_function
@@ -128,18 +129,20 @@ def _type(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
 
 
 def _output_types(pipeline: AnyPipeline, inputs: Group) -> Types:
-    known = {name: value for name, value in inputs.items() if not isinstance(value, jax.core.Tracer)}
+    if isinstance(pipeline, RemoteModel):
+        inputs = pipeline.bound | inputs
+    known = {name: value for name, value in inputs.items() if not isinstance(value, jax.core.Tracer | StoredTensor)}
     integers = {spec.name for spec in pipeline.inputs if not spec.shape} - set(float_names(pipeline.inputs))
     sizes = Sizes(pipeline.pipeline, {name: known.get(name) for name in integers & inputs.keys()})
     for spec in pipeline.inputs:
         if spec.name in inputs:
-            sizes.bind(spec, np.shape(inputs[spec.name]))
+            sizes.bind(spec, np.shape(inputs[spec.name]) or ())
     try:
         return {spec.name: _type(sizes.shape(spec), spec.dtype) for spec in pipeline.outputs}
     except UnknownSizeError as unknown:
         try:  # Outside jit and vmap the values are at hand, and a run shows the shapes.
             arrays = {
-                name: np.asarray(known[name] if name in known else jax.lax.stop_gradient(value))
+                name: np.asarray(jax.lax.stop_gradient(value)) if isinstance(value, jax.Array) else value
                 for name, value in inputs.items()
             }
         except jax.errors.TracerArrayConversionError:

@@ -1,5 +1,6 @@
 """Talks to a service. Importing this does not import numba."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gradpipe import wire
-from gradpipe.client.bodies import StoredTensor, Tensors, as_array, as_json, binary_body, writable_body
+from gradpipe.client.bodies import StoredTensor, Tensors, as_array, as_json, binary_body, read_stored, writable_body
 from gradpipe.client.connection import Connection
 from gradpipe.client.pipeline import RemoteModel, RemotePipeline
 from gradpipe.dtypes import INEXACT
@@ -22,8 +23,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Client", "RemoteModel", "RemotePipeline", "StoredTensor"]
 
-ID, ID_OR_LABEL = re.compile("[0-9a-f]{64}"), re.compile(r"[\w.-]+(@\d+)?")
+ID, ID_OR_LABEL = re.compile("[0-9a-f]{64}"), re.compile(r"[\w.-]+(@\w+)?")
 UNTIL_PUBLISHED_SECONDS = 3600  # From then on, only its model keeps a bound tensor.
+
+Source = dict[str, Any] | Pipeline | str | Path
 
 
 class Client:
@@ -32,11 +35,9 @@ class Client:
     def __init__(self, url: str, api_key: str | None = None, *, retries: int = 5) -> None:
         self._connection = Connection(url, api_key, retries)
 
-    def compile(
-        self, pipeline: dict[str, Any] | Pipeline | str | Path, target: str = "auto", *, routes: Iterable[str] = ()
-    ) -> RemotePipeline:
+    def compile(self, pipeline: Source, target: str = "auto", *, routes: Iterable[str] = ()) -> RemotePipeline:
         """A string is a file's path or, if there is no such file, the id or name of what the service already has."""
-        if isinstance(pipeline, str) and ID_OR_LABEL.fullmatch(pipeline) and not Path(pipeline).exists():
+        if isinstance(pipeline, str) and ID_OR_LABEL.fullmatch(pipeline) and not is_file(pipeline):
             try:
                 return self.pipeline(pipeline)
             except Error as error:
@@ -55,7 +56,7 @@ class Client:
             {"target": target, "routes": list(routes)},
         )
         reply = self._connection.json("POST", "/v1/pipelines/onnx", params=query, **binary_body([memoryview(file)]))
-        return self.pipeline(reply["id"]), {name: StoredTensor(x["ref"]) for name, x in reply["weights"].items()}
+        return self.pipeline(reply["id"]), {name: read_stored(x) for name, x in reply["weights"].items()}
 
     def pipeline(self, id: str) -> RemotePipeline:
         """One that was compiled earlier. A model's name gives the model."""
@@ -67,13 +68,15 @@ class Client:
     def publish(
         self,
         name: str,
-        compiled: "RemotePipeline | CompiledPipeline | str",
+        compiled: "RemotePipeline | CompiledPipeline | Source",
         inputs: Tensors | None = None,
         description: str | None = None,
     ) -> RemoteModel:
         """Makes the model's next version: the pipeline, with these inputs bound."""
         if not isinstance(compiled, RemotePipeline):
-            compiled = self.compile(compiled if isinstance(compiled, str) else compiled.pipeline)
+            compiled = self.compile(
+                compiled if isinstance(compiled, dict | Pipeline | str | Path) else compiled.pipeline
+            )
         dtypes = {spec.name: spec.dtype for spec in compiled.inputs}
 
         def stored(name: str, tensor: ArrayLike | StoredTensor) -> StoredTensor:
@@ -110,7 +113,7 @@ class Client:
         """Sends a tensor once, for many calls. It stays on the service until it is deleted, or for `ttl_seconds`."""
         file = wire.encode({"tensor": as_array(array, "")})
         query = {"format": "safetensors"} | ({} if ttl_seconds is None else {"ttl_seconds": str(ttl_seconds)})
-        return StoredTensor(self._connection.json("POST", "/v1/tensors/file", params=query, **binary_body(file))["ref"])
+        return read_stored(self._connection.json("POST", "/v1/tensors/file", params=query, **binary_body(file)))
 
     def download(self, tensor: StoredTensor) -> np.ndarray:
         path = f"/v1/tensors/{_segment(tensor.ref)}/file"
@@ -137,6 +140,11 @@ class Client:
     def _remote_model(self, version: dict[str, Any]) -> RemoteModel:
         detail = self._connection.json("GET", f"/v1/pipelines/{version['pipeline']}")
         return RemoteModel(self._connection, detail, version)
+
+
+def is_file(name: str) -> bool:
+    """A pipe counts. A folder doesn't, so it may share its name with a model."""
+    return os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112 (pathlib raises for a long name)
 
 
 def _model_path(name: str) -> str:

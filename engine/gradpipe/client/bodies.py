@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import httpx
@@ -28,9 +28,15 @@ class StoredTensor:
     """A tensor on the service. It can stand for an array in any call there."""
 
     ref: str
+    shape: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
+    """Known if the service has described it."""
 
 
 Tensors = Mapping[str, ArrayLike | StoredTensor]
+
+
+def read_stored(tensor: Mapping[str, Any]) -> StoredTensor:
+    return StoredTensor(tensor["ref"], tuple(tensor["shape"]))
 
 
 @dataclass(frozen=True)

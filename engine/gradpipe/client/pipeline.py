@@ -19,6 +19,7 @@ from gradpipe.client.bodies import (
     job_request,
     read_check,
     read_job,
+    read_stored,
     writable_body,
 )
 from gradpipe.client.connection import Connection
@@ -198,5 +199,5 @@ class RemoteModel(RemotePipeline):
         self.name: str = version["name"]
         self.version: int = version["version"]
         self.description: str | None = version.get("description")
-        self.bound = {name: StoredTensor(tensor["ref"]) for name, tensor in version["inputs"].items()}
+        self.bound = {name: read_stored(tensor) for name, tensor in version["inputs"].items()}
         self.label = f"{self.name}@{self.version}"

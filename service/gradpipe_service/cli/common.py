@@ -39,9 +39,10 @@ Out = Annotated[Path | None, Option(file_okay=False, metavar="DIR", help="Write 
 
 def compile_file(source: str, params: list[str] | None, target: Target, url: str | None, api_key: str | None) -> Any:
     """A compiled pipeline, in this process or on a service: both have the same methods."""
+    from gradpipe.client import is_file
     from gradpipe.language.models import read_pipeline
 
-    if not Path(source).exists():
+    if not is_file(source):
         if url is None:
             raise BadParameter(f"there is no file {source!r}. An id or a model's name needs --url")
         if params:

@@ -1,5 +1,6 @@
 """What `minimize` and `sample` share: their bounds, and how a job is shown."""
 
+import math
 import sys
 from collections.abc import Collection, Mapping
 from itertools import islice
@@ -32,6 +33,13 @@ def read_limits(
 def unknowns(compiled: Any, wrt: list[str] | None, fixed: Collection[str]) -> list[str] | None:
     """Columns of the data stay as they are, unless nothing else is left to vary."""
     return wrt or [name for name in compiled.wrt if name not in fixed] or None
+
+
+def count_elements(compiled: Any, inputs: Mapping[str, Any], names: Collection[str]) -> float:
+    """With those that a model binds. A bare ref may have any number."""
+    start = {**getattr(compiled, "bound", {}), **inputs}
+    shapes = (np.shape(start.get(name, 0)) for name in names)
+    return sum(math.inf if shape is None else math.prod(shape) for shape in shapes)
 
 
 def show(job: "Job", out: Path | None, headline: str, table: Mapping[str, Arrays]) -> None:

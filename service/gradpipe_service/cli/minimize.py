@@ -3,7 +3,6 @@
 import sys
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from typer import Option
 
 from gradpipe_service.cli import common, jobs
@@ -55,8 +54,9 @@ def minimize(
     wrt = jobs.unknowns(compiled, wrt, [*columns, *(batch or ()), *(minibatch_input or ())])
     method = method or ("adam" if minibatch else "least_squares" if compiled.outputs[0].shape else "lbfgs")
     if covariance is None:
-        count = sum(np.size(arrays.get(name, 0)) for name in wrt or ())
-        covariance = bool(data) and method == "lbfgs" and count <= FEW_UNKNOWNS
+        covariance = (
+            bool(data) and method == "lbfgs" and jobs.count_elements(compiled, arrays, wrt or ()) <= FEW_UNKNOWNS
+        )
     sides = jobs.read_limits(at_least, at_most, url, ("--at-least", "--at-most"))
     request: dict[str, Any] = {
         "batch": batch,

@@ -13,12 +13,13 @@ def publish(
     pipeline: common.PipelineFile,
     url: Annotated[str, Option(help="The service.")],
     inputs: common.Inputs = None,
+    data: common.Data = None,
     description: Annotated[str | None, Option()] = None,
     params: common.Params = None,
     target: common.TargetOption = "auto",
     api_key: common.ApiKey = None,
 ) -> None:
     """Make a model's next version, with these inputs bound. Prints NAME@VERSION."""
-    bound = common.read_tensors(inputs, "--input", url)
     compiled = common.compile_file(pipeline, params, target, url, api_key)
+    bound, _ = common.read_inputs(compiled, inputs, data, url)
     print(gradpipe.Client(url, api_key).publish(name, compiled, bound, description).label)

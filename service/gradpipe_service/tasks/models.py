@@ -1,10 +1,15 @@
 """A request to publish, checked against its pipeline."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gradpipe.errors import Error, pointer_to
 from gradpipe.names import by_declared_name
+from gradpipe.results import Arrays
+from gradpipe.shapes import Sizes, UnknownSizeError
 from gradpipe_service.parsing import parse_body
 from gradpipe_service.payloads import Payload
 from gradpipe_service.problems import pointing_at
@@ -42,9 +47,26 @@ def _draft(context: Context, compiled: "CompiledPipeline", request: PublishReque
     stand_ins = {name: np.zeros((0,) * len(spec.shape), spec.dtype) for name, spec in specs.items()}
     arrays = compiled.bind(stand_ins | TensorReader(context).read_all("inputs", given, compiled.inputs))
     inputs, to_store = dict(context.model.inputs) if context.model else {}, []
+    _check_sizes(compiled, {name: arrays[name] for name in inputs | given})
     for name, tensor in given.items():
         if tensor.ref is None:
             to_store.append(pack_upload(context, arrays[name], UNTIL_PUBLISHED_SECONDS))
         record = to_store[-1].record if tensor.ref is None else context.space.tensors.describe(tensor.ref)
         inputs[name] = TensorType(ref=record.ref, dtype=record.dtype, shape=record.shape)
     return Draft(compiled.id, inputs, request.description, to_store)
+
+
+def _check_sizes(compiled: "CompiledPipeline", bound: Arrays) -> None:
+    """Refuses sizes that no call could put right. An input that isn't bound may have any value, default or not."""
+    counts = {name: array.item() for name, array in bound.items() if not array.ndim and array.dtype.kind in "iu"}
+    sizes = Sizes(compiled.pipeline, dict.fromkeys(spec.name for spec in compiled.inputs) | counts)
+    specs = [spec for spec in compiled.inputs if spec.name in bound]
+    for spec in specs:
+        sizes.bind(spec, bound[spec.name].shape)
+    for spec in specs:
+        for axis, (entry, extent) in enumerate(zip(spec.shape, bound[spec.name].shape, strict=True)):
+            with suppress(UnknownSizeError):
+                (due,) = sizes.shape(replace(spec, shape=[entry]))
+                if extent != due:
+                    detail = f"Axis {axis} of {spec.name!r} is {extent}, but is declared as {entry}, which is {due}."
+                    raise Error("shape_mismatch", detail, pointer_to("inputs", spec.name))
