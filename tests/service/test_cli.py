@@ -1,11 +1,15 @@
 import json
 import os
+import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from servers import GRADPIPE
 from service.samples import SQUARES
+
+from gradpipe_service.settings import Settings
 
 SCALED = SQUARES | {"params": [{"name": "R", "value": 1}], "stages": [{"name": "y", "expr": "R * sum(w * x * x)"}]}
 
@@ -56,3 +60,13 @@ def test_a_mistake_gets_a_message_and_no_traceback(gradpipe, line, env, cause):
     assert done.returncode != 0
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "setting", "extra"),
+    [("botocore", {"store": "s3://bucket"}, "s3"), ("distributed", {"dask_scheduler": "tcp://127.0.0.1:1"}, "dask")],
+)
+def test_a_missing_extra_is_to_be_installed_by_path(monkeypatch, module, setting, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ValueError, match=re.escape(f'pip install ".[{extra}]"')):
+        Settings(**setting)
