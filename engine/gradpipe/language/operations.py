@@ -167,8 +167,7 @@ def interpolated(a: Expr, b: Expr, t: Expr) -> Expr:
     plain = a + (b - a) * t
     if plain.dtype == INT:
         return plain
-    step = build.select(t < 0.5, t, t - 1)
-    exact = build.select(t < 0.5, a, b) + step * build.select(build.equal(step, 0), 0, build.apply("gap", b, a))
+    exact = build.select(t < 0.5, a, b) + (b - a) * build.select(t < 0.5, t, t - 1)
     return build.apply("custom", build.apply("stop_gradient", exact), plain, 1)
 
 

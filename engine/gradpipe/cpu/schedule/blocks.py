@@ -103,6 +103,7 @@ def plan_blocks(
     unchanged = frozenset(tensor for tensor, use in rows.uses.items() if not use.is_written and len(tensor.shape) > 1)
     movable = unchanged if setting.allows("transpose_operands") else frozenset()
     around = Surroundings(setting, {row: typical}, movable, typical / total, outer.code_price * typical / total)
+    around = replace(around, fitting={row: setting.typical(CACHE_SHARE * room // build.maximum(row_bytes, 1))})
     loops = share_values(rows.nests) if setting.allows("share_values") else rows.nests
     bodies = [substitute(loop.body, {loop.var: first + row}) for loop in loops]
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from math import ceil, prod
 
 from gradpipe.ir import build
@@ -24,6 +25,7 @@ LATENCY, LOOP_ENTRY, MASKING, EDGE_TEST, TRANSPOSED_ELEMENT = 8, 4, 3, 2, 2.5
 # A core looks too few instructions ahead to overlap long chains fully, unless the code interleaves them.
 LONG_PATH, STALLS = 14, 0.5
 HALF_LINE_BYTES = 32
+OUT_OF_CACHE = 1.2  # on a tile that takes more rows at a time than the cache holds
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Surroundings:
     `movable` tensors may be read from a transposed copy, of which the nest bears this `share`.
     `code_price` is what one more copy of a loop's body must save in one run of the nest.
     `owned` tensors have shrunk to the block of rows that the nest runs on. `in_use` says how much of its height is.
+    `fitting` says how many of those rows the cache holds.
     """
 
     setting: Setting
@@ -85,12 +88,22 @@ class Surroundings:
     code_price: float = 0
     owned: frozenset[Tensor] = frozenset()
     in_use: Mapping[Expr, Expr] = field(default_factory=dict)
+    fitting: Mapping[Var, float] = field(default_factory=dict)
+
+
+def distinct_share(subscript: Expr, jams: Mapping[Var, int]) -> float:
+    """Of a tile's accesses through a subscript such as `2 * i + r`, how many reach an element that no other has."""
+    scales, _ = build.terms(subscript)
+    if not scales.keys() >= jams.keys():
+        return 1
+    offsets = [sum(steps) for steps in product(*([scales[var] * k for k in range(n)] for var, n in jams.items()))]
+    return len(set(offsets)) / len(offsets)
 
 
 class Costs:
     def __init__(self, box: Nest, around: Surroundings) -> None:
         setting = around.setting
-        self.box, self.setting, self.share = box, setting, around.share
+        self.box, self.setting, self.share, self.fitting = box, setting, around.share, around.fitting
         self.trips = setting.ranges(box.loops, around.trips)
         self.locals = {*box.loops[-1].locals, *locals_in(box.body)}
         self.written = union(statement.writes for statement in box.body)
@@ -226,8 +239,8 @@ class Costs:
             each = TURNED_VECTOR
         if stride == 1 and len(traffic.index[-1].free.intersection(self.box.vars)) > 1:
             each *= max(self.setting.machine.vector_bytes / HALF_LINE_BYTES, 1)  # a window straddles cache lines
-        if plan.second is not None and any(part.free.issuperset(plan.jams) for part in traffic.index):
-            each *= (plan.copies + plan.taps - 1) / (plan.copies * plan.taps)
+        if plan.second is not None:
+            each *= min(distinct_share(part, plan.jams) for part in traffic.index)
         if store:
             is_scattered = each == self.lanes * GATHERED_LANE
             each = self.lanes * SCATTERED_LANE if is_scattered else each * VECTOR_STORE * (1.5 if store.combine else 1)
@@ -249,6 +262,8 @@ class Costs:
         busy += LOOP_ENTRY * self.runs(plan, Place(frozenset()), len(plan.order) - 1)
         if plan.vector is not None and not plan.vectors:
             busy += MASKING * self.runs(plan, Place(frozenset([plan.vector])))
+        if any(count > self.fitting.get(var, count) for var, count in plan.jams.items()):
+            busy *= OUT_OF_CACHE
         # An iteration that waits for the one before it takes a latency, however little it does.
         last = plan.order[-1]
         waits = any(t.store and t.store.combine and last not in t.place.variables for t in self.traffic)
