@@ -8,19 +8,19 @@ from pathlib import Path
 from benchmarks.measuring import print_header, print_row
 from benchmarks.race import chart
 from benchmarks.race.contestants import CONTESTANTS
-from benchmarks.race.drafts import DRAFTS, FRESH
+from benchmarks.race.drafts import DRAFTS, FRESH, STUDIED
 from benchmarks.race.referee import race, speed_up
 from benchmarks.race.workloads import WORKLOADS
 
 PEERS = [name for name in CONTESTANTS if name != "gradpipe"]
 EVERY = WORKLOADS | DRAFTS
-SUITES = {"tuned": list(WORKLOADS), "drafts": list(DRAFTS), "fresh": list(FRESH)}
+SUITES = {"tuned": list(WORKLOADS), "studied": STUDIED, "fresh": FRESH}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(EVERY)}")
-    parser.add_argument("--suite", choices=SUITES, default="tuned", help="what to race if no name is given")
+    parser.add_argument("--suite", choices=SUITES, default="fresh", help="what to race if no name is given")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="default: all")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the result, as .png or .svg")
     options = parser.parse_args()
