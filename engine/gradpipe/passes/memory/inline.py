@@ -89,7 +89,8 @@ def pays(definition: Pointwise, shares: list[float], setting: Setting) -> bool:
     is_outer_product = all(len(t.shape) < rank or setting.elements(t.shape) * FEW <= size for t in sources)
     if is_outer_product and rank > 1 and max(shares) <= 1:
         return work <= RECOMPUTED
-    return work <= LARGEST_INLINED and (sum(shares) - 1) * work <= ROUND_TRIP * bool(rank) and max(shares) <= 9
+    spared = 2 * ROUND_TRIP if rank else 0  # an element that is computed twice was also loaded twice
+    return work <= LARGEST_INLINED and (sum(shares) - 1) * work <= spared and max(shares) <= 9
 
 
 def evaluations(
