@@ -28,10 +28,12 @@ from gradpipe.ir.statements import (
     walk,
     writes,
 )
+from gradpipe.passes.work import work
 
 ENTRY = "run"
 MOST_COPIES = 32  # of one mathematical function
 LARGEST_OPTIMISED = 4000  # instructions between kernels, beyond which LLVM's loop passes take quadratic time
+MANY_NESTS, WORTH_A_CALL = 16, 100_000  # in a block of rows; and multiplications that a nest may have
 PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
 
 
@@ -119,13 +121,52 @@ def outline(caller: Function, statement: Statement) -> bool:
     """Make a kernel of a nest, unless threads start somewhere inside it."""
     if not isinstance(statement, For) or any(map(has_threads, statement.body)):
         return False
+    b = caller.b
+    parts = value(caller, statement.stop).base if statement.threaded else I64(1)
+    f, context = callee(caller, statement, [caller.frame, parts, b.word(caller.frame, Word.THREADS)])
+    with streams.past_the_cache(f, streams.write_once(statement), value):
+        if statement.threaded:
+            f.variables[statement.var] = Value(f.b.function.args[2])
+            apart = set(map(id, nests_apart(statement)))
+            Writer(f, lambda nest: id(nest) in apart and outline_nest(f, nest)).block(statement.body, statement.locals)
+        else:
+            Writer(f).statement(statement)
+    kernel = finished(f)
+    if statement.threaded:
+        launch(caller, kernel, context, parts)
+    else:
+        b.call(kernel, [caller.frame, context, I64(0), I64(0)])
+    caller.leave_if_failed()
+    return True
+
+
+def nests_apart(kernel: For) -> list[For]:
+    """The large nests of a long kernel. As functions, those that a deep network repeats are compiled once."""
+    blocks = [s for s in kernel.body if isinstance(s, For) and s.lanes <= 1 and len(s.body) > MANY_NESTS]
+    nests = [s for block in blocks for s in block.body if isinstance(s, For)]
+    return [nest for nest in nests if work((nest,)).bounds[1] > WORTH_A_CALL]
+
+
+def outline_nest(caller: Function, nest: Statement) -> bool:
+    """Its slots come after those that the kernel has taken."""
+    b, unit = caller.b, caller.unit
+    f, context = callee(caller, nest, [b.element(storage.first_record(caller), I64, 2 * caller.own_slots)])
+    f.records = f.b.setup.load(f.b.function.args[1], typ=POINTER)
+    with streams.past_the_cache(f, ordered(nest.writes.intersection(caller.misalignment)), value):
+        Writer(f).statement(nest)
+    unit.thread_slots = max(unit.thread_slots, caller.own_slots + f.own_slots)
+    b.call(finished(f), [caller.frame, context, I64(0), caller.thread])
+    caller.leave_if_failed()
+    return True
+
+
+def callee(caller: Function, statement: Statement, header: list[ir.Value]) -> tuple[Function, ir.Value]:
+    """A new function that sees what the statement needs, and the context to call it with."""
     unit, b = caller.unit, caller.b
     variables = [var for var in ordered(statement.free) if var not in unit.sizes]
     tensors = sorted(ordered(statement.reads | statement.writes), key=lambda tensor: bool(tensor.shape))
     captured = [
-        caller.frame,
-        value(caller, statement.stop).base if statement.threaded else I64(1),
-        caller.b.word(caller.frame, Word.THREADS),
+        *header,
         *(caller.variable(var).base for var in variables),
         *(caller.address(caller.buffers[tensor]) for tensor in tensors),
     ]
@@ -134,30 +175,19 @@ def outline(caller: Function, statement: Statement) -> bool:
         b.store(word, b.element(context, I64, position))
 
     kernel = internal(unit, "kernel", POINTER, POINTER, I64, I64)
-    frame, given, part, thread = kernel.args
+    frame, given, _part, thread = kernel.args
     f = Function(unit, kernel, frame, thread)
-    for position, var in enumerate(variables, len(Context)):
+    for position, var in enumerate(variables, len(header)):
         f.variables[var] = Value(f.b.word(given, position))
-    for position, tensor in enumerate(tensors, len(Context) + len(variables)):
+    for position, tensor in enumerate(tensors, len(header) + len(variables)):
         storage.bind_listed(f, tensor, f.b.element(given, I64, position))
-    with streams.past_the_cache(f, statement, value):
-        if statement.threaded:
-            f.variables[statement.var] = Value(part)
-            Writer(f).block(statement.body, statement.locals)
-        else:
-            Writer(f).statement(statement)
-    f.b.ret_void()
-    kernel = shared(unit, kernel)
-    if statement.threaded:
-        launch(caller, kernel, context, captured[Context.PARTS])
-    else:
-        b.call(kernel, [caller.frame, context, I64(0), I64(0)])
-    caller.leave_if_failed()
-    return True
+    return f, context
 
 
-def shared(unit: Unit, kernel: ir.Function) -> ir.Function:
+def finished(f: Function) -> ir.Function:
     """The first kernel with this code, so that equal ones are compiled once."""
+    f.b.ret_void()
+    unit, kernel = f.unit, f.b.function
     code: list[str] = []
     kernel.descr_body(code)
     if (first := unit.kernels.setdefault("".join(code), kernel)) is not kernel:

@@ -56,10 +56,10 @@ def write_once(kernel: Statement) -> list[Tensor]:
 
 
 @contextmanager
-def past_the_cache(f: Function, kernel: Statement, evaluate: Callable[[Function, Expr], Value]) -> Iterator[None]:
-    """Around a kernel's code: choose the tensors whose stores go straight to memory, if they turn out large."""
+def past_the_cache(f: Function, tensors: list[Tensor], evaluate: Callable[[Function, Expr], Value]) -> Iterator[None]:
+    """Around a kernel's code: the stores to these tensors go straight to memory, if they turn out large."""
     machine = f.unit.processor.machine
-    for tensor in write_once(kernel) if f.unit.processor.is_x86 else ():
+    for tensor in tensors if f.unit.processor.is_x86 else ():
         fixed = LARGE_RESULT_BYTES if tensor in f.unit.final else LARGE_TEMPORARY_BYTES
         least = max(fixed, machine.cache_bytes * machine.cores) // BYTES[tensor.dtype]
         if not build.is_const(is_large := build.product(tensor.shape) >= least, False):
