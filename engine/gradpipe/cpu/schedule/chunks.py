@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.analysis.nests import Nest, wrap
+from gradpipe.ir.analysis.nests import Nest, literal_trips, wrap
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered
 from gradpipe.ir.rewrite import map_expressions, rename, replacing, substitute
@@ -30,6 +30,8 @@ def chunked(loop: For, most: int) -> tuple[For, Chunk]:
     chunks = (length + most - 1) // most
     chunk, inner = build.loop_var("chunk", 0, chunks), Var(loop.var.name, (0, most - 1))
     zero = build.const(0)
+    if (trips := literal_trips(loop)) and trips <= most:
+        return For(chunk, zero, chunks, ()), Chunk(For(inner, zero, length, ()), loop.start + inner, most)
     within = For(inner, zero, build.minimum(length - chunk * most, most), ())
     return For(chunk, zero, chunks, ()), Chunk(within, loop.start + chunk * most + inner, most)
 

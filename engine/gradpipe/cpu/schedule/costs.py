@@ -1,8 +1,9 @@
 """The cost model: what a nest costs in a given order, with a vector axis and a register tile."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from math import ceil, prod
 
@@ -44,7 +45,7 @@ class Plan:
     second: Var | None = None
     taps: int = 1
 
-    @property
+    @cached_property
     def jams(self) -> dict[Var, int]:
         pairs = (self.jammed, self.copies), (self.second, self.taps)
         return {var: count for var, count in pairs if var is not None}
@@ -126,6 +127,7 @@ class Costs:
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
         self.size = sum(sum(kind.values()) for kind in (self.work, self.indexing, self.edge_tests)) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}
+        self.crossings: dict[Var, list[tuple[Traffic, int]]] = {}
 
     def visit(self, block: Block, inner: tuple[For | Loop, ...], share: float) -> None:
         trips = self.setting.ranges(inner, self.trips)
@@ -192,9 +194,10 @@ class Costs:
 
     def runs(self, plan: Plan, place: Place, at_least: int = 0) -> float:
         """How often an instruction runs, given that it leaves the loops on which it doesn't depend."""
-        depends = [k for k, var in enumerate(plan.order, 1) if var in place.variables]
-        total = place.repeats or 1
-        for var in plan.order[: len(plan.order) if place.repeats else max([at_least, *depends])]:
+        depth, total = len(plan.order), place.repeats or 1
+        while not place.repeats and depth > at_least and plan.order[depth - 1] not in place.variables:
+            depth -= 1
+        for var in plan.order[:depth]:
             trips = self.trips[var]
             if var is plan.vector:
                 whole, rest = divmod(trips, self.lanes * (vectors := max(plan.vectors, 1)))
@@ -215,14 +218,20 @@ class Costs:
         if plan.vector is None:
             return {}
         savings: defaultdict[tuple[Tensor, int], float] = defaultdict(float)
-        for traffic in self.traffic:
-            if traffic.tensor in self.movable and self.stride(traffic, plan.vector) not in (0, 1):
-                axes = [axis for axis, part in enumerate(traffic.index) if plan.vector in part.free]
-                is_movable = len(axes) == 1 and (traffic.tensor, axes[0]) not in self.joined
-                if is_movable and plan.vector not in (traffic.index[axes[0]] - plan.vector).free:
-                    saving = self.access(traffic, plan) - VECTOR_LOAD * self.runs(plan, traffic.place)
-                    savings[traffic.tensor, axes[0]] += saving
+        if plan.vector not in self.crossings:
+            self.crossings[plan.vector] = list(self.crossing(plan.vector))
+        for traffic, axis in self.crossings[plan.vector]:
+            savings[traffic.tensor, axis] += self.access(traffic, plan) - VECTOR_LOAD * self.runs(plan, traffic.place)
         return {tensor: axis for (tensor, axis), saving in savings.items() if saving > self.copying(tensor)}
+
+    def crossing(self, vector: Var) -> Iterator[tuple[Traffic, int]]:
+        """The accesses whose vectors run along an axis that is not the last, but could be."""
+        for traffic in self.traffic:
+            if traffic.tensor in self.movable and self.stride(traffic, vector) not in (0, 1):
+                axes = [axis for axis, part in enumerate(traffic.index) if vector in part.free]
+                is_movable = len(axes) == 1 and (traffic.tensor, axes[0]) not in self.joined
+                if is_movable and vector not in (traffic.index[axes[0]] - vector).free:
+                    yield traffic, axes[0]
 
     def copying(self, tensor: Tensor) -> float:
         return TRANSPOSED_ELEMENT * self.setting.elements(tensor.shape) * (1 if tensor in self.near else self.share)

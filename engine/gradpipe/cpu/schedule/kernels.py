@@ -52,10 +52,11 @@ CHOICES = (
     "promote_sums",
 )
 CODE_PRICE = 1e-5  # the share of the whole program's work that a copy of a loop's body must save
+HIGHEST_PRICE = 20_000  # multiplications; or else the more layers a network had, the worse each one's tile would be
 
 
 def make_kernels(program: Program, setting: Setting) -> Program:
-    around = Surroundings(setting, {}, code_price=CODE_PRICE * setting.typical(work(program.body)))
+    around = Surroundings(setting, {}, code_price=min(CODE_PRICE * setting.typical(work(program.body)), HIGHEST_PRICE))
     host = Host(around, pinned(program.body) | set(program.results), Copies())
     return replace(program, body=host.block(program.body, writes(program.body)))
 

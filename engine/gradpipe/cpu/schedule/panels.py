@@ -5,17 +5,19 @@ Rows that lie a power of two apart fall into few cache sets, so without packing 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import inf, prod
 
 from gradpipe.cpu.schedule.chunks import chunked
 from gradpipe.cpu.schedule.costs import Costs
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import wrap
+from gradpipe.ir.analysis.nests import literal_trips, wrap
 from gradpipe.ir.dtypes import BYTES
-from gradpipe.ir.expr import Apply, Expr, Load, Tensor, nodes
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes
 from gradpipe.ir.rewrite import replacing, substitute
 from gradpipe.ir.statements import Block, For, Store
 
 DEPTH_BYTES = 1024  # of the sum that one chunk takes, in each lane
+MOST_TAPS, WINDOW_DEPTHS = 64, 5  # with taps, a chunk takes this many times as much: its stores are scattered
 PADDING = 16  # elements after each row of a packed operand, so that rows fall into different sets
 PANEL_USES, PACKED_USES = 4, 256  # the tiles that must share a panel, and the columns that must share the other
 FIRST_CACHE_BYTES = 32 * 1024
@@ -25,33 +27,47 @@ Tiler = Callable[[list[For], Block], Block]
 
 @dataclass(frozen=True)
 class Product:
-    """`for columns: for rows: for depth: store`, whose factors are `by_column` and `by_row`."""
+    """`for columns: for sheets: for rows: for taps: for depth: store`, whose factors are `by_column` and `by_row`.
+
+    A convolution has `sheets` and `taps`: further loops over rows, and further sums, whose lengths are literals.
+    """
 
     columns: For
+    sheets: list[For]
     rows: For
+    taps: list[For]
     depth: For
     store: Store
     by_column: Expr
     by_row: Expr
 
     @staticmethod
-    def of(loops: list[For], body: Block, copies: int, costs: Costs) -> "Product | None":
+    def of(loops: list[For], body: Block, jammed: Var, copies: int, costs: Costs) -> "Product | None":
         """If the nest has that form, and is large enough to gain."""
-        match loops, body:
-            case [columns, rows, depth], [Store(value=Apply(_, factors)) as store]:
+        split = next((k for k, loop in enumerate(loops, 1) if loop.var is jammed), 0)
+        match loops[:split], loops[split:], body:
+            case [columns, *sheets, rows], [*taps, depth], [Store(value=Apply(_, factors)) as store]:
                 by_column, by_row = factors if columns.var in factors[0].free else factors[::-1]
             case _:
                 return None
+        tall, deep = ([loop.var for loop in each] for each in ([*sheets, rows], [*taps, depth]))
         is_box = all((loop.start.free | loop.stop.free).isdisjoint(o.var for o in loops) for loop in loops)
-        is_plain = rows.var not in by_column.free and columns.var not in by_row.free and not store.value.may_fault
-        size = costs.trips[columns.var] * costs.trips[depth.var] * BYTES[by_column.dtype]
-        gains = size > FIRST_CACHE_BYTES and costs.trips[rows.var] >= PANEL_USES * copies
-        return Product(columns, rows, depth, store, by_column, by_row) if is_box and is_plain and gains else None
+        is_plain = by_column.free.isdisjoint(tall) and columns.var not in by_row.free and not store.value.may_fault
+        size = prod(costs.trips[var] for var in (columns.var, *deep)) * BYTES[by_column.dtype]
+        gains = size > FIRST_CACHE_BYTES and prod(costs.trips[var] for var in tall) >= PANEL_USES * copies
+        if taps:  # With one tile across, the operand is a panel already.
+            gains &= costs.trips[columns.var] > columns.lanes * max(columns.vectors, 1)
+            gains &= prod(literal_trips(loop) or inf for loop in taps) <= MOST_TAPS
+        is_product = is_box and is_plain and gains
+        return Product(columns, sheets, rows, taps, depth, store, by_column, by_row) if is_product else None
 
     def block(self, copies: int, costs: Costs, tile: Tiler) -> Block:
         """for depth chunk: for row chunk: pack the rows; for columns: pack a panel; tiles"""
         dtype, cache = self.by_row.dtype, costs.setting.machine.cache_bytes
+        lengths = [literal_trips(loop) or 0 for loop in self.taps]
         deep = DEPTH_BYTES // BYTES[dtype]
+        if self.taps:
+            deep = min(1 << (WINDOW_DEPTHS * deep // prod(lengths)).bit_length() - 1, literal_trips(self.depth) or deep)
         tall = max(cache // 4 // DEPTH_BYTES // (copies * PADDING), 1) * copies * PADDING
         depth_chunks, depth = chunked(self.depth, deep)
         row_chunks, rows = chunked(self.rows, tall)
@@ -59,11 +75,11 @@ class Product:
         by_column, by_row = map(replacing(moved), (self.by_column, self.by_row))
         k = depth.loop.var
 
-        panel = self.buffer("panel", deep)
-        filling = wrap([depth.loop], [Store(panel, (k,), by_column)])
+        panel, place = self.buffer("panel", *lengths, deep), (*(loop.var - loop.start for loop in self.taps), k)
+        filling = wrap([*self.taps, depth.loop], [Store(panel, place, by_column)])
         packing: Block = ()
         packed: tuple[Tensor, ...] = ()
-        if costs.trips[self.columns.var] >= PACKED_USES:
+        if costs.trips[self.columns.var] >= PACKED_USES and not (self.sheets or self.taps):
             is_by_depth = any(isinstance(n, Load) and n.args and k in n.args[-1].free for n in nodes(by_row))
             outer, inner = (rows, depth) if is_by_depth else (depth, rows)
             packed, index = (self.buffer("packed", outer.size, inner.size + PADDING),), (outer.loop.var, inner.loop.var)
@@ -72,10 +88,12 @@ class Product:
 
         (store,) = substitute([self.store], moved)
         assert isinstance(store, Store) and isinstance(store.value, Apply)
-        tiles = tile([rows.loop, depth.loop], (replace(store, value=build.apply(store.value.op, by_row, panel[k])),))
+        term = replace(store, value=build.apply(store.value.op, by_row, panel[place]))
+        tiles = wrap(self.sheets, tile([rows.loop, *self.taps, depth.loop], (term,)))
         columns = replace(self.columns, body=filling + tiles, locals=(panel,))
-        # With no columns the factors were never evaluated, and their loads may be out of bounds.
-        row_chunks = replace(row_chunks, stop=build.select(columns.start < columns.stop, row_chunks.stop, 0))
+        # With an empty loop the factors were never evaluated, and their loads may be out of bounds.
+        runs = build.all_of(loop.start < loop.stop for loop in (columns, *self.sheets))
+        row_chunks = replace(row_chunks, stop=build.select(runs, row_chunks.stop, 0))
         return wrap([depth_chunks, replace(row_chunks, locals=packed)], (*packing, columns))
 
     def buffer(self, role: str, *shape: int) -> Tensor:

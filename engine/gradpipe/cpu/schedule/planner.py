@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
+from math import inf, prod
 
 from gradpipe.cpu.schedule.costs import LONG_PATH, Costs, Plan, Surroundings
+from gradpipe.cpu.schedule.panels import MOST_TAPS
 from gradpipe.ir.analysis.contractions import is_contraction, windows
 from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips
@@ -13,6 +14,7 @@ from gradpipe.ir.statements import stores
 
 SHORT_LOOP = 8  # a literal loop this short may stand inside the vector loop
 LONG_SUM = 128  # long enough to fill a register tile's time by itself
+LONG_COLUMN = 64  # rows, over which fetching a column's operand costs little
 UNROLLED_SIZE = 500  # the most instructions that unrolling such loops may make
 TURNED_BODY, LIGHT_BODY, JAMMED_BODY, STALLING_BODY = 6, 16, 160, 320  # the largest bodies for each kind of tile
 MOST_LANES, TILE_SIDE = 128, 4
@@ -73,9 +75,9 @@ class Planner:
             return
         for jammed in reversed([var for var in outer if var in self.addressing]):
             rest = [var for var in outer if var is not jammed]
-            # What all the tiles of a column read stays in the cache for them. With no such operand, rows stream better.
-            is_shared = any(vector in t.place.variables and jammed not in t.place.variables for t in self.costs.traffic)
-            order = (*rest, *((vector, jammed) if inner and is_shared else (jammed, *beside, vector)), *inner)
+            column = self.sharing_a_column(vector, jammed, rest) if inner else []
+            rest = [var for var in rest if var not in column]
+            order = (*rest, *((vector, *column) if column else (jammed, *beside, vector)), *inner)
             if not inner and self.is_turning(vector, jammed):
                 yield Plan(order, vector, single[0], jammed, self.costs.lanes)
             for copies in range(2, 9) if self.is_contraction else (2, 4):
@@ -83,6 +85,21 @@ class Planner:
                     if copies <= trips[jammed] and (copies + 1) * max(vectors, 1) + 2 <= machine.registers:
                         plan = Plan(order, vector, vectors, jammed, copies)
                         yield from (plan, *self.with_sliding(plan), *self.with_columns(plan))
+
+    def sharing_a_column(self, vector: Var, jammed: Var, rest: Sequence[Var]) -> list[Var]:
+        """The loops over tiles that read the same vectors, which then stay in the cache. With none, rows stream better.
+
+        Where rows are short, as a small image's are, the loops around them join in.
+        """
+        shared = [t.place.variables for t in self.costs.traffic if vector in t.place.variables]
+        if not (shared := [variables for variables in shared if jammed not in variables]):
+            return []
+        column = [jammed]
+        for var in reversed(rest) if self.is_contraction and self.box.is_box else ():
+            is_short = prod(self.costs.trips[each] for each in column) < LONG_COLUMN
+            if is_short and var in self.addressing and not any(var in variables for variables in shared):
+                column.insert(0, var)
+        return column
 
     def summed_beside(self, vector: Var, outer: Sequence[Var]) -> list[Var]:
         """Where vectors run along a short sum, other sums go just outside it, so that lanes are added up less often."""
@@ -113,7 +130,7 @@ class Planner:
 
     def with_sliding(self, plan: Plan) -> Iterator[Plan]:
         """The plan with each summed variable unrolled that forms a window with the jammed one."""
-        if not self.is_contraction or plan.vectors > 1 or plan.copies < TILE_SIDE:
+        if not self.is_contraction or plan.vectors > 1 or plan.copies < TILE_SIDE or self.needs_panels(plan.vector):
             return
         (store,) = stores(self.box.body)
         for window in windows(store.value, set(self.box.vars)):
@@ -154,10 +171,21 @@ class Planner:
             reads = (traffic for traffic in self.costs.traffic if not traffic.store)
             return sum(line * prod(self.costs.trips[var] for var in loops if var in t.place.variables) for t in reads)
 
+        is_window = prod(literal_trips(self.loops[var]) or inf for var in inner[:-1]) <= MOST_TAPS
+        if is_window and self.needs_panels(vector):
+            return inner, outer
         count = len(inner) - 1 if inner and self.costs.trips[inner[-1]] >= LONG_SUM else 0
         while count < len(inner) - 1 and footprint(inner[count:]) > self.setting.machine.cache_bytes / 8:
             count += 1
         return inner[count:], [*inner[:count], *outer]
+
+    def needs_panels(self, vector: Var | None) -> bool:
+        """Whether vectors run across the many channels of a large kernel, so that its rows would evict each other."""
+        trips, machine = self.costs.trips, self.setting.machine
+        across = [t for t in self.costs.traffic if not t.store and vector in t.place.variables]
+        if vector is None or len(across) != 1 or trips[vector] < MOST_LANES or vector not in across[0].index:
+            return False
+        return self.setting.bytes(across[0].tensor) > machine.cache_bytes / 4 and self.setting.allows("pack_panels")
 
     def is_legal(self, plan: Plan) -> bool:
         position = {var: depth for depth, var in enumerate(plan.order)}

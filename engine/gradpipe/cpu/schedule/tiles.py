@@ -52,8 +52,9 @@ def in_chunks(planner: Planner, plan: Plan, loops: list[For], depth: int, body: 
         return jam(chunk, statements, {chunk[0].var: plan.copies} if plan.jams else {})
 
     if planner.is_contraction:
-        is_packed = plan.jams.keys() == {plan.jammed} and allows("pack_panels")
-        product = Product.of(loops[depth:], body, plan.copies, costs) if is_packed else None
+        if plan.jammed is None or plan.second is not None or not allows("pack_panels"):
+            return ()
+        product = Product.of(loops[depth:], body, plan.jammed, plan.copies, costs)
         return wrap(loops[:depth], product.block(plan.copies, costs, tile)) if product else ()
     if not 0 < depth == len(loops) - 1 or costs.trips[loops[-2].var] < WORTH_CHUNKS or planner.sequential:
         return ()
