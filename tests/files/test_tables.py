@@ -60,6 +60,51 @@ def test_dates_labels_and_missing_cells(file):
     assert "missing" in table.warnings[-1]
 
 
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("Gain,2\nOffset,0.5\nt,y\n1,2.5\n2,4\n3,8\n", ""),
+        ('"TOA5","mast","CR1000"\n"t","y"\n"s","V"\n1,2.5\n2,4\n3,8\n', "Line 3 was skipped"),
+        ("% Model: a.mph\n% t   y\n1 2.5\n2 4\n3 8\n", ""),
+        ("t y\n1 2.5 # warming up\n2 4\n3 8\n", ""),
+        ("| t | y |\n|---|---|\n| 1 | 2.5 |\n| 2 | 4 |\n| 3 | 8 |\n", "Line 2 was skipped"),
+        ("t\ty\n1\t2.5\n2\t4\n3\t8\n>>>End of data<<<\n\n", "below the table was skipped: '>>>End of data<<<'"),
+        ("t\ty\tComment\n1\t2.5\n2\t4\n3\t8\n", "3 name(s) for 2 column(s)"),
+        ("t,y\n0,1,2.5\n0,2,4\n0,3,8\n", "2 name(s) for 3 column(s)"),
+    ],
+)
+def test_what_instruments_put_around_a_table(text, warning):
+    table = read_table(text.encode())
+    assert {name: column.tolist() for name, column in table.items()} == {"t": [1, 2, 3], "y": [2.5, 4, 8]}
+    assert [warning in each for each in table.warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Dose (mg)\n1\n2\n", ["Dose (mg)"]),
+        ("Time (s) Signal (V)\n1 2\n3 4\n", ["Time (s)", "Signal (V)"]),
+        ("Body mass   Age\n1 2\n3 4\n", ["Body mass", "Age"]),
+        ("site,arm\na,x\nb,y\n", ["site", "arm"]),
+        ('pipe,y\n5",1\n6",2\n', ["pipe", "y"]),
+    ],
+)
+def test_names_are_split_as_the_rows_are(text, names):
+    assert list(read_table(text.encode())) == names
+
+
+def test_a_wanted_name_shows_that_years_are_a_header():
+    assert read_table(b"site,2019,2020\na,1,2\nb,3,4\n", ["site", "2020"])["2020"].tolist() == [2, 4]
+
+
+def test_true_is_1_and_a_workbook_keeps_its_labels():
+    book = openpyxl.Workbook()
+    for row in ["version", "passed", "y"], ["v1.0", True, 1], ["v1", True, 2]:
+        book.active.append(row)
+    table = read_table(written(book.save))
+    assert (table.labels["version"], table["passed"].tolist()) == (["v1", "v1.0"], [1, 1])
+
+
 def test_archives_give_tensors_by_name():
     tensors = {"t": np.array([1.0, 2]), "m": np.eye(2), "k": np.array(3.0)}
     for file in written(np.savez, **tensors), written(scipy.io.savemat, tensors), safetensors.numpy.save(tensors):

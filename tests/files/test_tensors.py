@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import io
 import struct
+import zipfile
 import zlib
 
 import numpy as np
@@ -194,6 +196,11 @@ def test_what_is_skipped_or_missing_inside_a_table_is_told():
     assert "'a', 'b'" in labels and "line 5, column 3 (y)" in missing
 
 
+def test_a_column_of_row_numbers_is_told():
+    with pytest.warns(FileWarning, match="counts the rows"):
+        assert read_tensor(b",x\n0,5\n1,7\n").tolist() == [[0, 5], [1, 7]]
+
+
 def test_a_long_file_reads_alike_in_every_piece(monkeypatch):
     monkeypatch.setattr(text, "PIECE", 64)
     monkeypatch.setattr(text, "HEAD_LINES", 5)
@@ -214,6 +221,12 @@ def written(write, *arguments, **options):
     return file.getvalue()
 
 
+def zipped(file, members):
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
 def test_other_formats_hold_the_same_matrix():
     matrix = np.array([[1.5, 0, 0], [0, -4, 2]])
     header = b'{"w":{"dtype":"BF16","shape":[2,3],"data_offsets":[0,12]}}'
@@ -222,7 +235,10 @@ def test_other_formats_hold_the_same_matrix():
         written(scipy.io.savemat, {"only": matrix, "note": "words"}),
         written(scipy.io.mmwrite, scipy.sparse.coo_array(matrix)),
         written(Image.fromarray(matrix.astype("float32")).save, "TIFF"),
+        b"\xef\xbb\xbf" + written(scipy.io.mmwrite, scipy.sparse.coo_array(matrix)),
         gzip.compress(b"1.5,0,0\n0,-4,2\n"),
+        bz2.compress(b"1.5,0,0\n0,-4,2\n", 1),
+        written(zipped, {"trial/": "", "trial/a.csv": "1.5,0,0\n0,-4,2\n", "__MACOSX/._a.csv": "?"}),
         struct.pack("<Q", len(header)) + header + matrix.astype("<f4").view("<u2")[:, 1::2].tobytes(),
     ]
     for file in files:

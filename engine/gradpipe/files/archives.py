@@ -23,6 +23,15 @@ MATLAB_NUMBERS = {
 }
 
 
+def only_member(file: IO[bytes]) -> IO[bytes]:
+    """Of a zip file, without the folders and what macOS adds."""
+    archive = zipfile.ZipFile(file)
+    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(members) != 1:
+        raise Error("invalid_request", f"The zip file holds {len(members)} files. Unpack it, and give one.")
+    return archive.open(members[0])
+
+
 def read_npz(file: IO[bytes], reading: Reading) -> Arrays:
     tensors = {}
     with zipfile.ZipFile(file) as archive:
@@ -65,9 +74,11 @@ def read_mat(file: IO[bytes], reading: Reading) -> Arrays:
 
 
 def read_matrix_market(file: IO[bytes], reading: Reading) -> np.ndarray:
+    start = file.readline().index(b"%")  # past a BOM
+    file.seek(start)
     rows, columns, entries, *_ = scipy.io.mminfo(file)
     reading.require(8 * max(rows * columns, 3 * entries), "As a dense tensor, the matrix")
-    file.seek(0)
+    file.seek(start)
     return _dense(scipy.io.mmread(file))
 
 

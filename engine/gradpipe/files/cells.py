@@ -10,6 +10,7 @@ from gradpipe.errors import Error
 # Patterns that both `re` and Arrow understand.
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 COMMENT = r"^\s*#($|[^A-Z]|[A-Z][A-Z/0]*($|[^A-Z/0!?,;\t]))"  # but not a spreadsheet's #N/A or #DIV/0!
+REMARK = r"(\d)\s+#(\s[^\"]*)?$"  # after a row whose cells blanks separate
 MISSING = {"", "?", "NA", "N/A", "na", "n/a", "#N/A", "<NA>", "NaT", "null", "NULL", "NaN", "nan", "NAN", "-nan"}
 ISO_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:.*)?")
 OTHER_SPELLINGS = str.maketrans({"\N{MINUS SIGN}": "-", "D": "e", "d": "e", ",": "."})  # Fortran prints 1D0.
@@ -25,7 +26,7 @@ def days(cell: str) -> float | None:
     """Since 1970. A time without a zone is in UTC."""
     with suppress(ValueError):
         if ISO_DATE.fullmatch(cell):
-            moment = datetime.fromisoformat(cell.replace("/", "-"))
+            moment = datetime.fromisoformat(cell.replace("/", "-").removesuffix(" UTC"))
             return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) / timedelta(days=1)
     return None
 

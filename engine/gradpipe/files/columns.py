@@ -81,6 +81,6 @@ def workbook_as_text(file: IO[bytes], reading: Reading) -> IO[bytes]:
 
 def _spelt(cell: Any) -> str:
     """With an exponent, 1.234 can't be taken for thousands."""
-    return (
-        f"{cell:.16e}" if isinstance(cell, float) and cell % 1 else " ".join(str(cell).splitlines()).removesuffix(".0")
-    )
+    if isinstance(cell, float):
+        return f"{cell:.16e}" if cell % 1 else str(cell).removesuffix(".0")
+    return " ".join(str(cell).splitlines())

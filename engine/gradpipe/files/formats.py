@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -20,22 +21,27 @@ from gradpipe.files.tables import matches
 from gradpipe.results import Arrays
 
 SIGNATURES = {
-    np.lib.format.MAGIC_PREFIX: "npy",
-    b"\x89PNG\r\n\x1a\n": "png",
-    b"II*\0": "tiff",
-    b"MM\0*": "tiff",
-    b"\xff\xd8\xff": "jpeg",
-    b"MATLAB 5.0 MAT": "mat",
-    b"MATLAB 7.3 MAT": "mat",
-    b"%%MatrixMarket": "MatrixMarket",
-    b"PAR1\x15": "Parquet",
-    b"PK\x03\x04": "zip",
-    b"\x1f\x8b": "gzip",
-    b"BZh91AY": "bzip2",
-    b"\xfd7zXZ\0": "xz",
+    "safetensors": rb"(?s).{4}\0{4}\{",  # the header's length, and its first byte
+    "npy": rb"\x93NUMPY",
+    "png": rb"\x89PNG\r\n\x1a\n",
+    "tiff": rb"II\*\0|MM\0\*",
+    "jpeg": rb"\xff\xd8\xff",
+    "mat": rb"MATLAB \d\.\d MAT",
+    "MatrixMarket": rb"(?i)(\xef\xbb\xbf)?\s*%%?MatrixMarket",
+    "Parquet": rb"PAR1\x15",
+    "zip": rb"PK\x03\x04",
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh\d1AY",
+    "xz": rb"\xfd7zXZ\0",
 }
-UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
+UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "gzip": gzip.open,
+    "bzip2": bz2.open,
+    "xz": lzma.open,
+    "zip": archives.only_member,
+}
 ARCHIVES = "npz", "mat", "safetensors"
+WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}  # of Excel's, and of OpenDocument's
 
 
 @dataclass
@@ -95,9 +101,8 @@ class Source:
 
             return read_parquet(self.file, self.reading, choose)
         if self.format not in ARCHIVES:
-            raise Error(
-                "invalid_request", f"A {self.format} file holds one tensor, with no names. Read it as a tensor."
-            )
+            detail = f"A {self.format} file holds one tensor, with no names. Read it as a tensor."
+            raise Error("invalid_request", detail)
         tensors = list(self._archive().items())
         return {name: (tensors[position][1], None) for name, position in choose([name for name, _ in tensors]).items()}
 
@@ -150,21 +155,25 @@ def opened(data: bytes | memoryview | IO[bytes], format: str | None, reading: Re
         if (found := _recognise(file)) in UNPACKERS and format not in ("npy", "safetensors"):
             file, view = _unpacked(UNPACKERS[found](file), reading), None
             found = _recognise(file)
+        if found in UNPACKERS and not format:
+            raise Error("invalid_request", "The file is compressed twice. Unpack it first.")
         yield Source(file, view, found := format or found, reading)
     except (Error, MemoryError, Warning):
         raise
     except Exception as reason:
         name = found.upper() if found in images.OPENERS else found
-        raise Error("invalid_request", f"This is not a valid {name} file: {reason!s:.200}.") from reason
+        raise Error("invalid_request", f"This is not a valid {name} file: {str(reason).rstrip('.'):.200}.") from reason
 
 
 def _recognise(file: IO[bytes]) -> str:
-    start = file.read(16)
-    format = next((format for signature, format in SIGNATURES.items() if start.startswith(signature)), "text")
-    if start[4:9] == b"\0\0\0\0{":  # The high bytes of the header's length, and the header's first.
-        format = "safetensors"
-    elif format == "zip":
-        format = "npz" if any(name.endswith(".npy") for name in zipfile.ZipFile(file).namelist()) else "xlsx"
+    start = file.read(32)
+    format = next((format for format, signature in SIGNATURES.items() if re.match(signature, start)), "text")
+    if format == "zip":
+        members = zipfile.ZipFile(file).namelist()
+        if any(name.endswith(".npy") for name in members):
+            format = "npz"
+        elif WORKBOOK_PARTS.intersection(members):
+            format = "xlsx"
     file.seek(0)
     return format
 

@@ -18,6 +18,7 @@ LIKE_A_NUMBER = re.compile(
     r"\W*\d[\W\d]*([^\W\d]{1,3}[\W\d]*)?|\w{3,9} \d+, \d{4}"
 )  # 12%, $5, 1/2/2024, 5 kg, 1-Mar-24
 TOTAL = re.compile(r"(grand |sub)?total|sum|mean|average", re.IGNORECASE)
+FALSE = {"TRUE": "FALSE", "True": "False", "true": "false"}  # so that true is 1 in a column that has nothing else
 Labelled = tuple[NDArray[Any], list[str] | None]
 
 
@@ -46,6 +47,9 @@ class Grid:
                 raise self._not_a_number(position)
             self.values[position :: self.width] = codes
             reading.warn(f"Column {self._name(position)} holds text, read as codes from 0 for {_listed(labels)}.")
+        first, kinds = self.values[:: self.width], self.kinds[:: self.width]
+        if self.names[:1] == [""] and (kinds == NUMBER).all() and (np.diff(first) == 1).all():
+            reading.warn("Column 1 has no name and counts the rows, but it was read like the others.")
         self._warn_of_missing(slice(None), reading)
         values = self._whole(slice(None), dtype) if dtype in RANGES else self._exact_if_large(slice(None), dtype)
         return values if values.size % self.width else values.reshape(-1, self.width)
@@ -77,7 +81,7 @@ class Grid:
         if is_date.any() or numbers.size >= words.size or is_number.sum() >= is_word.sum():
             raise self._not_a_number(position)
         texts = [self.words[int(word)] for word in words] + [f"{number:.15g}" for number in numbers]
-        labels = sorted(set(texts))
+        labels = sorted({*texts, FALSE[texts[0]]} if len(texts) == 1 and texts[0] in FALSE else set(texts))
         places = {label: place for place, label in enumerate(labels)}
         order, codes = np.array([places[text] for text in texts]), np.full(values.shape, np.nan)
         codes[is_word], codes[is_number] = order[word_codes], order[words.size + number_codes]

@@ -22,7 +22,7 @@ from gradpipe.errors import Error
 from gradpipe.files import cells
 from gradpipe.files.cells import fault
 from gradpipe.files.grid import DATE, MISSING, NUMBER, WORD, Grid
-from gradpipe.files.layout import LONGEST_SAMPLE, SEPARATORS, Layout, find_layout
+from gradpipe.files.layout import LONGEST_SAMPLE, SEPARATORS, Layout, find_layout, footer_start
 from gradpipe.files.reading import Reading
 
 PIECE = 2**20  # characters
@@ -53,9 +53,13 @@ def _read(pieces: Iterator[str], reading: Reading, wanted: Collection[str] | Non
     parser = Parser(layout, reading, wraps, is_wide=len(lines[layout.line - 1]) > LONGEST_SAMPLE)
     head = "\n".join(lines[layout.line - 1 :])
     del lines
-    parser.add(head)
     for piece in pieces:
-        parser.add(piece)
+        parser.add(head)
+        head = piece
+    end = footer_start(head, layout)
+    parser.add(head[:end])
+    if footer := head[end:].strip():
+        reading.warn(f"The text below the table was skipped: {footer!r:.80}.")
     return parser.finish()
 
 
@@ -178,6 +182,7 @@ class Parser:
             texts, lines = texts.filter(~skipped), lines[~skipped]
         texts = texts.cast(pa.string())
         if separator == " ":
+            texts = pc.replace_substring_regex(texts, cells.REMARK, r"\1") if "#" in piece else texts
             texts = pc.ascii_trim_whitespace(texts)
         if '"' in piece:
             return self._quoted_rows(texts.to_pylist(), lines)
@@ -187,12 +192,8 @@ class Parser:
         """A quoted cell may hold separators and line breaks."""
         separator = self._layout.separator
         ended = (f"{text.expandtabs(1) if separator == ' ' else text}\n" for text in texts)
-        reader, rows, starts, start = (
-            csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True),
-            [],
-            [],
-            0,
-        )
+        reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
+        rows, starts, start = [], [], 0
         try:
             for row in reader:
                 if any(row) or len(row) == 1:
@@ -214,9 +215,8 @@ class Parser:
         if (counts > self._width).any():
             row = np.repeat(np.arange(counts.size, dtype=np.int32), counts)
             is_beyond = np.arange(row.size, dtype=np.int32) - np.asarray(rows.offsets)[row] >= self._width
-            is_wrong[
-                row[is_beyond][np.asarray(pc.binary_length(pc.utf8_trim_whitespace(texts.filter(is_beyond)))) > 0]
-            ] = True
+            is_filled = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(texts.filter(is_beyond)))) > 0
+            is_wrong[row[is_beyond][is_filled]] = True
             texts = texts.filter(~is_beyond)
         if is_wrong.any():
             wrong = int(is_wrong.argmax())
