@@ -66,6 +66,7 @@ def test_a_nan_start_fails_with_its_reason(loss):
     job = loss.minimize(START | {"y": np.full(50, np.nan)})
     assert (job.status, job.stop_reason, job.loss, job.step) == ("failed", "not_finite_at_start", None, 0)
     assert job.error.code == "arithmetic_error"
+    assert "The input y[0] is already NaN" in job.error.detail
 
 
 def test_no_data_is_a_minimum_already(residuals):

@@ -82,9 +82,20 @@ def test_the_seed_decides_the_draws_even_across_an_interruption(non_centred):
     assert not np.isin(other.draws["tau"], same.draws["tau"]).any()
 
 
+def test_unknowns_of_any_size_start_and_one_that_nothing_confines_is_named():
+    model = compiled(
+        {"x": ["J"], "weight": DATA}, {"lp": "-sum(weight * (x - 1e9 * (weight < 2))**2)"}, dtype="float64"
+    )
+    job = model.sample({"x": [1e9, 0], "weight": [0.5, 0.5e20]}, chains=1, progress=False)
+    assert job.summary["x"]["sd"] == pytest.approx([1, 1e-10], rel=0.2, abs=0)
+    with pytest.raises(gradpipe.Error, match=r"doesn't depend on x\[1\]"):
+        model.sample({"x": [1e9, 0], "weight": [1, 0]}, progress=False)
+
+
 def test_a_start_without_density_fails_and_a_fault_on_the_way_is_raised():
     model = compiled({"x": [], "table": DATA}, {"lp": "log(x) - x + table[int64(floor(abs(x)))]"})
     assert model.sample({"x": -1, "table": [0, 0]}, progress=False).stop_reason == "not_finite_at_start"
+    assert "input table[0]" in model.sample({"x": 0.5, "table": [np.nan, 0]}, progress=False).error.detail
     with pytest.raises(gradpipe.Error) as caught:
         model.sample({"x": 0.5, "table": [0, 0]}, bounds={"x": {"lower": 0}}, progress=False)
     assert caught.value.code == "out_of_bounds"

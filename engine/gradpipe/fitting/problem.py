@@ -19,6 +19,7 @@ from gradpipe.fitting.job import Job, Method, Options
 from gradpipe.fitting.minibatches import Minibatches
 from gradpipe.fitting.objectives import Box, Loss, Matrix, Objective, Residuals, Vector
 from gradpipe.fitting.solvers import MATRICES, solve
+from gradpipe.fitting.starts import not_finite
 from gradpipe.fitting.state import State
 from gradpipe.fitting.unknowns import Bounds, Unknowns, read_limits
 from gradpipe.names import declared
@@ -97,10 +98,13 @@ class Problem:
         """The last state, and the finished job."""
         outcome = solve(self.objective(options), start, self.box, options, on_step, self._read_constraints(options))
         job = outcome.job(id, self.unknowns)
+        inputs = self._at(outcome.state.point)
+        if job.stop_reason == "not_finite_at_start":
+            job = replace(job, error=not_finite("loss", self._compiled, inputs, self.unknowns.names, self._batch))
         if job.stop_reason in ("cancelled", "not_finite_at_start"):
             return outcome.state, job
         try:
-            last = self._compiled.forward(self._at(outcome.state.point), batch=self._batch)
+            last = self._compiled.forward(inputs, batch=self._batch)
         except Error as error:  # a batch's outputs may not fit where their sum did
             return outcome.state, replace(job, warnings=[*job.warnings, f"the job has no outputs: {error.detail}"])
         outputs = {name: np.asarray(output) for name, output in last.outputs.items()}

@@ -19,6 +19,9 @@ from gradpipe.sampling import callbacks
 with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ announces its plans
     from nutpie import _lib as nutpie
 
+GREATEST_FALL = 100  # of the log density for each coordinate, from the start to where a chain begins
+TRIALS = 20
+
 
 class Chain:
     """`arrays` are the run's sampled arguments. Its results from `first_gradient` on are their gradients."""
@@ -57,19 +60,32 @@ class Chain:
     def drawn(self) -> int:
         return int(self._context["drawn"][0])
 
+    @property
+    def point(self) -> Vector:
+        """Where the density was last taken, within the bounds."""
+        return np.array(self._memory["point"][0])
+
     def stop(self) -> None:
         """From any thread. `draw` then ends at the next gradient."""
         self._context["is_stopped"] = 1
 
-    def log_density(self, position: Vector) -> float:
-        """In the unbounded coordinates; -inf where it or its gradient is not finite."""
+    def log_density(self, position: Vector) -> tuple[float, Vector]:
+        """With its gradient, in the unbounded coordinates; -inf where either is not finite."""
         gradient, density = np.empty_like(position), np.empty(1)
         function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(
             callbacks.log_density.address
         )
         code = function(position.size, *(each.ctypes.data for each in (position, gradient, density, self._context)))
         self._run.raise_any_fault()
-        return -np.inf if code else float(density[0])
+        return (-np.inf, np.zeros_like(position)) if code else (float(density[0]), gradient)
+
+    def unfelt(self, start: Vector) -> NDArray[np.bool]:
+        """The coordinates along which the density is level all around the start. nutpie can't begin there."""
+        random, is_level = np.random.default_rng(0), np.ones(start.size, bool)
+        for _ in range(TRIALS):
+            if is_level.any():
+                is_level &= self.log_density(self._near(start, random))[1] == 0
+        return is_level
 
     def draw(self, start: Vector, seed: np.random.SeedSequence) -> Arrays:
         """Blocks, without holding the GIL."""
@@ -102,9 +118,15 @@ class Chain:
 
     def _near(self, start: Vector, random: np.random.Generator) -> Vector:
         """Chains start apart, so that they can disagree; but not so far that a small unknown is lost."""
-        least, jitter = self.log_density(start) - 100 * start.size, random.uniform(-1, 1, start.size)
-        trials = (start + jitter / 4**shrinks for shrinks in range(60))
-        return next((trial for trial in trials if self.log_density(trial) > least), start)
+        least = self.log_density(start)[0] - GREATEST_FALL * start.size
+        jitter = random.uniform(-1, 1, start.size) * np.maximum(1, 1e-4 * np.abs(start))  # which rounding must not hide
+        for _ in range(200):
+            density, gradient = self.log_density(start + jitter)
+            if density > least:
+                return start + jitter
+            is_steep = -gradient * jitter > GREATEST_FALL
+            jitter[is_steep if is_steep.any() else ...] /= 4
+        return start
 
 
 @np.errstate(all="ignore")

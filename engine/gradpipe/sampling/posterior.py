@@ -7,11 +7,13 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from gradpipe.dtypes import as_real
 from gradpipe.errors import Error, how_to_install
 from gradpipe.fitting.job import Job, SampleOptions
+from gradpipe.fitting.starts import not_finite
 from gradpipe.fitting.unknowns import Bounds, Unknowns
 from gradpipe.protocols import varied_inputs
 from gradpipe.resources import usable_cores
@@ -29,7 +31,6 @@ COPIES = 4  # of the draws, at the end: by chain, joined, by input, and on their
 BYTES_A_DRAW = 400  # the sampler's own statistics
 DRAWS_AT_ONCE = 64  # for the other outputs
 MOST_R_HAT, FEWEST_EFFECTIVE_DRAWS_A_CHAIN = 1.01, 100
-NOT_FINITE = "the log density or its gradient is NaN or infinite at the start: start from another point, or add bounds"
 
 
 class Posterior:
@@ -67,8 +68,11 @@ class Posterior:
         self.check(options, sum(output.nbytes for output in others.values()))
         start = unbounded(self._box.clip(self.unknowns.flatten(self._inputs)), self._box)
         first = self._chain(options)
-        if first.log_density(start) == -np.inf:
-            return Job(id, "failed", stop_reason="not_finite_at_start", error=Error("arithmetic_error", NOT_FINITE))
+        if first.log_density(start)[0] == -np.inf:
+            inputs = self._inputs | self.unknowns.unflatten(first.point)
+            error = not_finite("log density", self._compiled, inputs, self.unknowns.names)
+            return Job(id, "failed", stop_reason="not_finite_at_start", error=error)
+        self._require_felt(first.unfelt(start))
 
         seeds = np.random.SeedSequence(options.seed).spawn(options.chains)
         running: dict[int, Chain] = {}
@@ -96,6 +100,18 @@ class Posterior:
                 chain.stop()
             executor.shutdown(cancel_futures=True)
         return self._finished(id, [progress.chains[number] for number in range(options.chains)], first.notices, options)
+
+    def _require_felt(self, is_unfelt: NDArray[np.bool]) -> None:
+        """`is_unfelt` lacks the elements that equal bounds hold."""
+        marks = np.zeros_like(self._box.lower)
+        marks[self._box.lower < self._box.upper] = is_unfelt
+        for name, marked in self.unknowns.unflatten(marks).items():
+            if marked.any():
+                element = f"{name}{np.argwhere(marked)[0].tolist() or ''}"
+                detail = f"The log density doesn't depend on {element} near the start, so nothing confines it."
+                raise Error(
+                    "invalid_request", f"{detail} Give it a prior or two bounds, or leave it out of wrt.", "/wrt"
+                )
 
     def _chain(self, options: SampleOptions) -> "Chain":
         from gradpipe.sampling.chain import Chain
