@@ -91,6 +91,28 @@ def test_an_infeasible_problem_says_so():
 
 
 @pytest.fixture(scope="module")
+def apart():
+    stages = {"loss": "sum((x - centre)**2)", "gap": "x[0] - x[1]"}
+    return compiled({"x": [2], "centre": {"differentiable": False}}, stages, list(stages), "float64")
+
+
+@pytest.mark.parametrize("start", [0, 1e9])
+def test_a_constraint_far_from_the_origin(apart, start):
+    job = apart.minimize({"x": [start] * 2, "centre": 1e9}, constraints=[{"output": "gap", "lower": 1}], progress=False)
+    assert (job.stop_reason, job.loss) == ("converged", pytest.approx(0.5, rel=1e-4))
+
+
+def test_sides_far_smaller_than_the_start_are_not_taken_as_met(apart):
+    sides = [{"output": "gap", "lower": 2e-12}, {"output": "gap", "upper": 1e-12}]
+    assert apart.minimize({"x": [1, 0], "centre": 0}, constraints=sides, progress=False).stop_reason == "infeasible"
+
+
+def test_a_weak_penalty_does_not_let_a_small_can_collapse():
+    job = solved("x1 * (x1 + x2)", ["x1**2 * x2 - 2e-6"], [], {"lower": 0}, [1, 1])
+    assert (job.stop_reason, job.solution["x"]) == ("converged", pytest.approx([0.01, 0.02]))
+
+
+@pytest.fixture(scope="module")
 def shares():
     stages = {"r": "p - y", "total": "sum(p)", "rises": {"index": ["i"], "shape": ["N - 1"], "expr": "p[i + 1] - p[i]"}}
     return compiled({"p": ["N"], "y": {"shape": ["N"], "differentiable": False}}, stages, list(stages), "float64")

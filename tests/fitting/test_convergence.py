@@ -57,6 +57,34 @@ def test_a_saddle_is_left_and_a_redundant_unknown_does_no_harm(method):
     assert (job.stop_reason, job.solution["a"] * job.solution["b"]) == ("converged", pytest.approx(2))
 
 
+def test_least_squares_does_not_drift_along_a_flat_direction():
+    job = fit(
+        "(a + b) * t + c - y", {"a": 0, "b": 0, "c": 0}, "least_squares", {"t": [0, 1, 2], "y": [1e6, 1e6 + 4, 1e6 + 6]}
+    )
+    assert (job.stop_reason, job.solution["a"], job.solution["b"]) == ("converged", *[pytest.approx(1.5)] * 2)
+
+
+def test_error_bars_tell_an_offset_from_a_flat_valley():
+    data = {"t": 1.7e9 + np.arange(4.0), "y": [1, 2.1, 2.9, 4]}
+    line = fit("a * t + b - y", {"a": 0, "b": 0}, "lbfgs", data, covariance=True)
+    assert line.standard_errors["a"] == pytest.approx(5**-0.5, rel=1e-4)
+    for start in 1, 2, 3:
+        valley = fit("a * b * t - y", {"a": start, "b": 1}, "lbfgs", data | {"t": [1, 2, 3, 4]}, covariance=True)
+        assert valley.standard_errors["a"] == np.inf
+
+
+def test_a_time_in_too_small_a_unit_is_no_minimum():
+    t = np.arange(0, 9000.0, 1000)
+    job = fit("a * exp(-t / k) - y", {"a": 1, "k": 1}, "lbfgs", {"t": t, "y": 5 * np.exp(-t / 3600)})
+    assert (job.stop_reason, job.solution["k"]) == ("converged", pytest.approx(3600))
+
+
+@pytest.mark.parametrize("start", [0, 0.3])
+def test_an_inflection_is_passed(start):
+    job = lowered("sum(1 + x**3 + x**4)", [start])
+    assert (job.stop_reason, job.solution["x"]) == ("converged", pytest.approx([-0.75]))
+
+
 @pytest.mark.parametrize("size", [2, 2 * MOST_DENSE])
 def test_a_start_on_a_maximum(size):
     job = lowered("(sum(x * x) - 1)**2 + 1", np.zeros(size))
@@ -91,6 +119,7 @@ def test_minima_that_the_loss_resolves_badly(loss, start, expected):
     ("loss", "start", "cause"),
     [
         ("1 + sum(exp(-x))", [0], "plateau"),
+        ("sum(softplus(-x))", [600], "plateau"),
         ("1 + (x[0] - x[1])**2 + 1 / (1 + x[0]**2)", [1, 2], "plateau"),
         ("1 - sum(exp(-(x - 500)**2))", [0], "plateau"),
         ("10 * abs(x[0] - 2 * x[1]) + (x[0] - 4)**2 + (x[1] - 1)**2 + 100", [0, 3], "kink"),

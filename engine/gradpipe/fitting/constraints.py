@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from gradpipe.fitting.descent import Descent, Finished
 from gradpipe.fitting.objectives import Box, Loss, Matrix, Objective, Residuals, Vector
@@ -16,7 +17,8 @@ from gradpipe.fitting.state import State
 
 FIRST_WEIGHT, GROWTH = 10, 10
 RUNAWAY = 1e4  # an excess that has grown by this much shows that the penalty is too weak to hold the loss
-MOST_FITS = 60
+MOST_FITS, MOST_SERIES = 60, 3
+OTHER_SCALE = 1e3  # by which a constraint's unit at the end must differ from that at the start
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Constraints:
 
     def violation(self, point: Vector) -> float:
         return float(np.abs(self.excess(point)).max(initial=0))
+
+    def unsteerable(self, point: Vector) -> NDArray[np.bool]:
+        """Those that are missed and have no slope, like a volume at a radius of 0. No penalty leads on from there."""
+        is_stuck: NDArray[np.bool] = (self.excess(point) != 0) & ~self.outputs.jacobian(point).any(axis=1)
+        return is_stuck
 
     def binding(self, state: State) -> Matrix:
         """The Jacobian's rows for the constraints that hold the solution where it is."""
@@ -57,12 +64,38 @@ class Constraints:
 
 
 def descend_within(constraints: Constraints, outer: Descent, descend: Callable[[Descent], Finished]) -> Finished:
+    """The penalties are weighed for the start. A series of fits that ends at another scale is repeated from there."""
+    for series in range(MOST_SERIES):
+        if series:
+            outer.state = replace(outer.state, moments=np.empty(0))
+        units = _units(constraints.outputs, outer)
+        end = _series_of_fits(constraints, outer, descend, units)
+        if end.reason not in ("converged", "stalled") or not _is_at_another_scale(constraints, outer, units):
+            break
+    return end
+
+
+def _is_at_another_scale(constraints: Constraints, outer: Descent, units: Vector) -> bool:
+    """Much larger, where a penalty's rounding hides the loss; or so much smaller that a side was missed unnoticed."""
+    point, growth = outer.state.point, _units(constraints.outputs, outer) / units
+    side = np.abs(constraints.box.clip(constraints.outputs.values(point)))
+    is_missed = (side > 0) & (np.abs(constraints.excess(point)) > constraints.outputs.epsilon**0.5 * side)
+    return bool(((growth > OTHER_SCALE) | (is_missed & (growth < 1 / OTHER_SCALE))).any())
+
+
+def _series_of_fits(
+    constraints: Constraints, outer: Descent, descend: Callable[[Descent], Finished], units: Vector
+) -> Finished:
     """The state's `moments` hold the multipliers and the weights, so that a fit can go on from any state."""
     epsilon = max(outer.objective.epsilon, constraints.outputs.epsilon)
-    units = _units(constraints.outputs, outer)
     loss, gradient = outer.objective.value_and_gradient(outer.state.point)
-    first_weights = FIRST_WEIGHT * (float(np.abs(gradient) @ _spans(outer)) or abs(loss) or 1) / units**2
+    first_penalty = FIRST_WEIGHT * (float(np.abs(gradient) @ _spans(outer)) or abs(loss) or 1)
+    missed = np.abs(constraints.excess(outer.state.point))  # far below the unit if the unknowns have an offset
+    strongest = (
+        first_penalty / epsilon**0.75 / np.clip(np.where(missed > 0, missed, units), epsilon * units, units) ** 2
+    )
     if not outer.state.moments.size:
+        first_weights = first_penalty / np.maximum(units, missed) ** 2
         outer.state = replace(outer.state, moments=np.stack([np.zeros_like(units), first_weights]))
 
     def distance(point: Vector, moments: Matrix) -> float:
@@ -70,7 +103,7 @@ def descend_within(constraints: Constraints, outer: Descent, descend: Callable[[
         shift = moments[0] / moments[1]
         return float(np.max(np.abs(constraints.excess(point, shift) - shift) / units, initial=0))
 
-    earlier = np.inf
+    earlier, has_closed_in = np.inf, False
     for _ in range(MOST_FITS):
         point, moments = outer.state.point, outer.state.moments
         too_far = RUNAWAY * max(distance(point, moments), 1)
@@ -87,8 +120,9 @@ def descend_within(constraints: Constraints, outer: Descent, descend: Callable[[
         if end.reason in ("cancelled", "max_steps"):
             return end
         multipliers, weights = moments
-        is_strongest = (weights >= first_weights / epsilon**0.75).all()
-        if end.reason == "diverged":
+        is_strongest = (weights >= strongest).all()
+        is_trapped = (constraints.unsteerable(outer.state.point) & ~constraints.unsteerable(point)).any()
+        if end.reason == "diverged" or (is_trapped and not is_strongest):
             if is_strongest:
                 return end
             stronger = np.stack([multipliers, weights * GROWTH**2])
@@ -98,13 +132,14 @@ def descend_within(constraints: Constraints, outer: Descent, descend: Callable[[
         point = outer.state.point
         latest, rounding = distance(point, moments), _rounding(constraints, point, units, epsilon)
         is_slow, is_near = latest > earlier / 4, latest <= rounding + epsilon**0.6
-        if latest <= rounding or (is_slow and is_near):
+        # Slow progress is the end of precision only after fast progress: before, the penalty may just be too weak.
+        if latest <= rounding or (is_slow and is_near and (has_closed_in or is_strongest)):
             return end
         if is_strongest and latest > 0.99 * earlier:
             return Finished("infeasible" if constraints.violation(point) else "stalled")
         multipliers = weights * constraints.excess(point, multipliers / weights)
         outer.state = replace(outer.state, moments=np.stack([multipliers, weights * (GROWTH if is_slow else 1)]))
-        earlier = latest
+        earlier, has_closed_in = latest, has_closed_in or (earlier < np.inf and not is_slow)
     return Finished("stalled")
 
 

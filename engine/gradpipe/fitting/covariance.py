@@ -4,8 +4,11 @@ import numpy as np
 
 from gradpipe.fitting import curvature
 from gradpipe.fitting.constraints import Constraints
+from gradpipe.fitting.curvature import Modes
 from gradpipe.fitting.objectives import Box, Matrix, Objective, Residuals, Vector
 from gradpipe.fitting.state import State
+
+AGREEMENT = 0.05  # between two measurements of one curvature
 
 
 def covariance(objective: Objective, state: State, box: Box, constraints: Constraints | None) -> Matrix:
@@ -20,16 +23,34 @@ def covariance(objective: Objective, state: State, box: Box, constraints: Constr
         modes = curvature.modes_of_jacobian(jacobian, across)
         spare = len(jacobian) - len(modes.curvatures) if modes else 0
         variance = 2 * state.loss / spare if spare else np.inf
-        least = (4 * objective.epsilon) ** 2 * free.sum()
+        is_curved = modes and not modes.are_rounding(objective.epsilon).any()
     else:
         lagrangian = objective if constraints is None else constraints.penalised(objective, state.moments)
         product = curvature.hessian_product(lagrangian, state.point, box, free)
         modes, variance = curvature.modes_of_hessian(product, int(free.sum()), objective.epsilon, across), 1
-        least = 16 * objective.epsilon
-    is_determined = modes and np.isfinite([variance, *modes.units]).all() and (modes.curvatures > least).all()
+        is_curved = _is_curved(modes, lagrangian, state.point, box)
+    is_determined = modes and is_curved and np.isfinite(variance)
     matrix = np.zeros((free.size, free.size))
     matrix[np.ix_(free, free)] = variance * modes.inverse() if modes and is_determined else np.inf
     return matrix
+
+
+def _is_curved(modes: Modes, loss: Objective, point: Vector, box: Box) -> bool:
+    """Whether the loss curves upward in every direction.
+
+    Data far from the origin makes a curvature as slight as those that rounding, or a last trace of the gradient,
+    gives to a flat valley. Only the first stays the same a Newton's step further on, where the rounding differs.
+    """
+    if not (modes.are_positive(loss.epsilon) and np.isfinite(modes.units).all()):
+        return False
+    free, is_slight = box.lower < box.upper, modes.curvatures < loss.epsilon**0.5
+    firm = Modes(modes.units, modes.directions[:, ~is_slight], modes.curvatures[~is_slight])
+    nudge = np.random.default_rng(0).normal(0, curvature.ROUNDING * loss.epsilon, free.sum())
+    nearby = point.copy()
+    nearby[free] += nudge * point[free] - firm.inverse() @ loss.value_and_gradient(point)[1][free]
+    product = curvature.hessian_product(loss, box.clip(nearby), box, free)
+    slight = modes.units * (modes.directions / np.sqrt(modes.curvatures)).T[is_slight]
+    return all(abs(direction @ product(direction) - 1) < AGREEMENT for direction in slight)
 
 
 def sparse_covariance(

@@ -44,6 +44,10 @@ class Modes:
     def are_positive(self, epsilon: float) -> bool:
         return bool((self.curvatures > (FLAT * epsilon) ** 2).all())
 
+    def are_rounding(self, epsilon: float) -> Mask:
+        """Which of a Jacobian's modes no residual feels."""
+        return self.curvatures <= (ROUNDING * epsilon) ** 2 * self.units.size
+
     def inverse(self) -> Matrix:
         root = self.units[:, None] * self.directions / np.sqrt(self.curvatures)
         inverse: Matrix = root @ root.T
@@ -118,6 +122,16 @@ def modes_of_jacobian(jacobian: Matrix, across: Matrix | None = None) -> Modes |
         return None
     _, singular, rotation = np.linalg.svd(np.linalg.qr(scaled, "r"))
     return Modes(1 / lengths, rotation.T if basis is None else basis @ rotation.T, singular**2)
+
+
+def flat_directions(jacobian: Matrix, epsilon: float) -> Matrix:
+    """A square matrix whose rows are 0, but for one along each direction that no residual feels."""
+    lengths, size = np.linalg.norm(jacobian, axis=0), jacobian.shape[1]
+    modes = modes_of_jacobian(np.vstack([jacobian, np.diag(lengths == 0)]))
+    if not modes:
+        return np.zeros((size, size))
+    rows: Matrix = (modes.directions * modes.are_rounding(epsilon)).T / modes.units + np.diag(lengths == 0)
+    return rows
 
 
 def null_space(rows: Matrix) -> Matrix:

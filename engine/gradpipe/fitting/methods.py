@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 import scipy  # loads `optimize` on first use, which a client never reaches
 
-from gradpipe.fitting.curvature import MOST_DENSE
+from gradpipe.fitting.curvature import MOST_DENSE, flat_directions
 from gradpipe.fitting.descent import Descent, Finished
 from gradpipe.fitting.job import Method
 from gradpipe.fitting.objectives import FLOAT64_EPSILON, Loss, Matrix, Residuals, Vector, is_finite
@@ -70,17 +70,21 @@ def least_squares(descent: Descent) -> None:
         marquardt(descent, residuals, residuals.sparse)
         return
     free = box.lower < box.upper  # SciPy refuses equal bounds
+    epsilon = residuals.epsilon
 
     def whole(part: Vector) -> Vector:
         point = start.copy()
         point[free] = part
         return point
 
+    # SciPy's step fills its trust region, along a flat direction if there is one. Extra residuals of 0 prevent that.
+    is_redundant = free.sum() <= MOST_DENSE and flat_directions(residuals.jacobian(start)[:, free], epsilon).any()
+
     def jacobian(part: Vector) -> Matrix:
         matrix: Matrix = residuals.jacobian(whole(part))[:, free]
         if not np.isfinite(matrix).all():
             raise Finished("diverged")
-        return matrix
+        return np.vstack([matrix, flat_directions(matrix, epsilon)]) if is_redundant else matrix
 
     def accept(intermediate_result: "scipy.optimize.OptimizeResult") -> None:
         if intermediate_result.cost < descent.state.loss:
@@ -91,7 +95,7 @@ def least_squares(descent: Descent) -> None:
     def values(part: Vector) -> Vector:
         if not np.isfinite(part).all():  # where the gradient is exactly 0, SciPy's step is 0 / 0
             raise StopIteration
-        return residuals.values(whole(part))
+        return np.append(residuals.values(whole(part)), 0 * part) if is_redundant else residuals.values(whole(part))
 
     with suppress(StopIteration):
         scipy.optimize.least_squares(

@@ -17,6 +17,7 @@ from gradpipe.fitting.objectives import Residuals, Vector, is_finite
 
 DENSE_ROUND, ITERATIVE_ROUND = 40, 6  # steps
 LEVEL_STEPS = 8  # steps taken on the gradient's word alone, once the loss can no longer tell
+FEW = 8  # unknowns that the loss doesn't feel, and that are worth trying one by one
 SETTLED = 1e-4  # a step that is this share of each unknown changes nothing that the next step would
 # A gain that no step can collect is put down to the loss's own error, up to this share of the loss or of the unknowns:
 # where the loss jumps, as it does when a solver inside it takes one step more, and where it only slopes the wrong way.
@@ -46,7 +47,7 @@ def finish(descent: Descent) -> str | None:
                     return PLATEAU if _is_on_a_plateau(descent, forecast) else None
                 continue
             is_level = True
-        if is_level and not _try(descent, _escapes(descent, forecast)):
+        if is_level and not _try(descent, _escapes(descent, forecast)) and not _pass_an_inflection(descent, forecast):
             if _leads_outward(descent, forecast) or _is_on_a_plateau(descent, forecast):
                 return PLATEAU
             if descent.state.step + 1 < descent.options.max_steps:
@@ -173,8 +174,9 @@ def _is_as_precise_as_the_loss(descent: Descent, forecast: Forecast) -> bool:
     ahead = descent.box.clip(point + 1e-4 * step)
     if (rise := _evaluate(descent, ahead) - loss) == np.inf:
         return False
-    does_jump = rise >= forecast.gain / 4
-    if not does_jump and descent.objective.value_and_gradient(ahead)[1] @ step > 0:
+    climb = descent.objective.value_and_gradient(ahead)[1] @ (ahead - point)
+    does_jump = rise - max(climb, 0) >= forecast.gain / 4  # a steep wall's slope explains its rise
+    if not does_jump and climb > 0:
         return False
     share = JUMPS if does_jump else max(DRIFT, 1000 * descent.objective.epsilon)
     short = 10 * np.maximum(share * np.abs(point), descent.objective.epsilon**0.5 * descent.path.reach)
@@ -203,12 +205,32 @@ def _escapes(descent: Descent, forecast: Forecast) -> Iterator[Vector]:
             (descent.path.start != 0) & (np.abs(descent.path.start) < np.abs(point)), descent.path.start, point
         )
         yield from (np.where(unfelt, share * nearer, point) for share in halvings[1:])
+    for alone in _one_by_one(unfelt):  # a width or a time, in too small a unit
+        yield from (np.where(alone, point / share**2, point) for share in halvings[1:])
+    for alone in _one_by_one(np.isinf(forecast.units)):  # level to the second order, as x**3 is at 0
+        size = np.where(descent.path.reach > 0, descent.path.reach, 1)
+        yield from (point + way * share * size * alone for share in halvings[::3] for way in (1, -1))
+
+
+def _one_by_one(unknowns: Mask) -> list[Mask]:
+    return [np.arange(unknowns.size) == k for k in np.flatnonzero(unknowns)] if unknowns.sum() <= FEW else []
+
+
+def _pass_an_inflection(descent: Descent, forecast: Forecast) -> bool:
+    """Newton's steps close in on one as on a minimum, but beyond it the loss falls again."""
+    clearly = descent.negligible(max(descent.tolerance, descent.precision) ** 0.5)
+    for length in 8.0 ** np.arange(1, 8) if forecast.step.any() else ():
+        beyond = descent.box.clip(descent.state.point + length * forecast.step)
+        if abs(_evaluate(descent, beyond) - descent.state.loss) > clearly:
+            return _try(descent, [beyond])
+    return False
 
 
 def _is_on_a_plateau(descent: Descent, forecast: Forecast) -> bool:
     """Whether the loss feels no unknown here, or no longer feels one that it felt on the way."""
-    if abs(descent.state.loss) <= descent.negligible():
-        return False
+    if abs(descent.state.loss) <= descent.negligible():  # at 0; or it only underflows, as for classes that separate
+        further, reach = descent.box.clip(descent.state.point + forecast.step), descent.path.reach
+        return bool(((np.abs(further) > (1 + SETTLED) * reach) & (reach > 0)).any())
     if np.isinf(forecast.units).any() and not np.isfinite(forecast.units[forecast.units > 0]).any():
         return True
     is_large = np.abs(descent.state.point) > forecast.units * abs(descent.state.loss) ** 0.5
