@@ -174,7 +174,7 @@ def _is_as_precise_as_the_loss(descent: Descent, forecast: Forecast) -> bool:
     ahead = descent.box.clip(point + 1e-4 * step)
     if (rise := _evaluate(descent, ahead) - loss) == np.inf:
         return False
-    climb = descent.objective.value_and_gradient(ahead)[1] @ (ahead - point)
+    climb = float(descent.objective.value_and_gradient(ahead)[1] @ (ahead - point))
     does_jump = rise - max(climb, 0) >= forecast.gain / 4  # a steep wall's slope explains its rise
     if not does_jump and climb > 0:
         return False
