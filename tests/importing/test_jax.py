@@ -50,6 +50,7 @@ FUNCTIONS = {
     "elements": lambda a, v: [jnp.cbrt(v) + a % 0.7, abs(v - lax.stop_gradient(v)), nn.softplus(a), nn.softmax(a)],
     "integers": lambda a, v: ((jnp.arange(4) - 2) // 3 + lax.div(v.argmax() - 7, 2) + (v.argmin() << 2)) * v,
     "special": lambda a, v: [special.i0e(40 * v), special.i1e(40 * v), special.polygamma(1, v * v)],
+    "incomplete": lambda a, v: [special.gammaincc(2 + v[0], v * v), special.betainc(2.0, 3.0, nn.sigmoid(v))],
     "gathers": lambda a, v: [a[ROWS], a[::-1, 1::2], jnp.take(v, ROWS + 1, fill_value=2.0), a[v.argmax()], jnp.diag(a)],
     "scatters": lambda a, v: [a.at[ROWS[:3]].set(v), a.at[ROWS + 1].add(v), a.at[1, 2].set(v[0]), a.at[:, 1].mul(v)],
     "padding": lambda a, v: [jnp.pad(a, 2, "reflect"), lax.pad(a, v[0], ((1, -1, 1), (0, 2, 2)))],
@@ -93,6 +94,20 @@ def test_a_while_loop_gains_a_gradient():
 
     x = np.array([0.1, 0.6, 3])
     assert gradpipe.compile(from_jax(doubled, x=x)[0]).gradient({"x": x}).gradients["x"].tolist() == [16, 2, 1]
+
+
+def test_a_key_gives_the_numbers_of_jax():
+    def draws(key):
+        def step(_, own):
+            return None, (jax.random.uniform(own, (2, 3), "float32"), jax.random.uniform(jax.random.fold_in(own, 7)))
+
+        fixed = lax.scan(step, None, jax.random.split(jax.random.key(1), 2))[1]
+        return *fixed, jax.random.split(key, 3), jax.random.key_data(jax.random.key(key[0].astype("int32")))
+
+    pipeline, weights = from_jax(draws, key=jax.random.PRNGKey(0))
+    key = np.uint32([2**32 - 5, 2**31 + 9])
+    for found, expected in zip(results(pipeline, weights | {"key": key})[0].values(), jax.jit(draws)(key), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_a_second_derivative_follows_the_rule_too():
@@ -142,12 +157,12 @@ def test_an_integer_that_python_needs_is_a_constant():
 
 def test_all_that_is_missing_is_named_with_its_line():
     def function(x):
-        return special.gammainc(x, x) + special.zeta(x, x)
+        return jnp.nextafter(x, x) + special.zeta(x, x)
 
     with pytest.raises(gradpipe.Error) as caught:
         from_jax(function, x=2.0)
     line = function.__code__.co_firstlineno + 1
-    assert caught.value.detail == f"igamma can't be imported (at test_jax.py:{line}). Also missing: zeta."
+    assert caught.value.detail == f"nextafter can't be imported (at test_jax.py:{line}). Also missing: zeta."
 
 
 def test_a_rule_that_closes_over_an_input_is_refused():

@@ -62,6 +62,21 @@ def test_a_module_has_its_own_gradients_at_any_size():
         np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-4, atol=1e-6)
 
 
+def test_recurrent_layers_take_any_length():
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.gru = nn.LSTM(2, 2, batch_first=True, bidirectional=True), nn.GRU(4, 2, 2, bias=False)
+
+        def forward(self, x):
+            y, (_, cells) = self.lstm(x)
+            return self.gru(y.transpose(0, 1), cells)[1]
+
+    module, x = Stack().eval(), torch.randn(3, 6, 2)
+    pipeline, weights = from_torch(module, x=x[:, :4], sizes={"x": [3, "T", 2]})
+    np.testing.assert_allclose(results(pipeline, weights | {"x": x.numpy()})[0]["out"], module(x).detach(), atol=1e-6)
+
+
 def test_a_test_of_a_size_is_enforced():
     pipeline, _ = from_torch(lambda x: 2 * x if x.shape[0] > 2 else x, x=torch.ones(3), sizes={"x": ["N"]})
     assert results(pipeline, {"x": np.ones(4)})[0]["out"].tolist() == [2] * 4

@@ -73,15 +73,15 @@ class Builder:
             self.letters.append(Size.of(self.names.claim(LETTERS[len(self.letters) % len(LETTERS)])))
         return self.letters[:count]
 
-    def function(self, name: str, body: str, derivative: str) -> str:
-        """What a scalar function is called. The two are templates of its one argument."""
+    def function(self, name: str, body: str, *derivatives: str, arguments: Sequence[str] = ("v",)) -> str:
+        """What a scalar function is called. Its body and any derivatives are templates of its arguments."""
         if name not in self.functions:
-            own, v = self.callees.claim(name), self.names.claim("v")
+            own, names = self.callees.claim(name), [*map(self.names.claim, arguments)]
             self.functions[name] = {
                 "name": own,
-                "args": [v],
-                "expr": body.format(v),
-                "derivatives": [derivative.format(v)],
+                "args": names,
+                "expr": body.format(*names),
+                **({"derivatives": [each.format(*names) for each in derivatives]} if derivatives else {}),
             }
         return str(self.functions[name]["name"])
 

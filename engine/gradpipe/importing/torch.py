@@ -5,6 +5,7 @@ ONNX knows nothing of derivatives. What bears on them is put in a domain of our 
 
 import logging
 import operator
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ from gradpipe.importing.writer import Imported
 from gradpipe.settings import EngineSettings
 
 OPERATOR_SET = 21
+EXPORTERS_OWN = re.compile(r"^torch\._higher_order_ops|GeneratedBackwardFor_onnx_symbolic")
 aten = torch.ops.aten
 
 
@@ -143,6 +145,57 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
+# For each recurrent layer, ONNX's operator, the order in which that has the gates, and its attributes
+RECURRENCES: dict[Any, tuple[str, list[int], dict[str, Any]]] = {
+    torch.lstm: ("LSTM", [0, 3, 1, 2], {}),
+    torch.gru: ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
+    torch.rnn_tanh: ("RNN", [0], {}),
+    torch.rnn_relu: ("RNN", [0], {"activations": ["Relu", "Relu"]}),
+}
+
+
+class Recurrences(torch.overrides.TorchFunctionMode):
+    """`torch.export` would unroll a recurrent layer, and so fix the length of its sequence."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        match args:
+            case x, hidden, [*weights], bool(has_bias), layers, dropout, is_training, is_two_way, is_batch_first if (
+                func in RECURRENCES and not (dropout and is_training)
+            ):
+                starts, ways = hidden if func is torch.lstm else [hidden], 1 + is_two_way
+                if len(weights) == layers * ways * (2 + 2 * has_bias):  # so there is no projection
+                    x = x.transpose(0, 1) if is_batch_first else x
+                    y, *ends = recurrence(func, x, starts, weights, layers, ways)
+                    return y.transpose(0, 1) if is_batch_first else y, *ends
+        return func(*args, **(kwargs or {}))
+
+
+def recurrence(
+    function: Any, x: Tensor, starts: Sequence[Tensor], weights: Sequence[Tensor], layers: int, ways: int
+) -> list[Tensor]:
+    name, order, attributes = RECURRENCES[function]
+    attributes = attributes | {"direction": "bidirectional" if ways == 2 else "forward"}
+    reordered = [torch.cat([weight.chunk(len(order))[gate] for gate in order]) for weight in weights]
+    each, ends = len(weights) // (layers * ways), []
+    for layer in range(layers):
+        rows = slice(layer * ways, (layer + 1) * ways)
+        w, r, *biases = (torch.stack(reordered[k::each][rows]) for k in range(each))
+        bias = torch.cat(biases, 1) if biases else w.new_zeros(ways, 2 * w.shape[1])
+        states = [start[rows] for start in starts]
+        shapes = [[x.shape[0], *states[0].shape], *(state.shape for state in states)]
+        y, *last = torch.onnx.ops.symbolic_multi_out(
+            f"gradpipe::{name}",
+            [x, w, r, bias, None, *states],
+            attributes,
+            dtypes=[x.dtype] * len(shapes),
+            shapes=shapes,
+            version=1,
+        )
+        x = torch.cat(y.unbind(1), 2)
+        ends.append(last)
+    return [x, *map(torch.cat, zip(*ends, strict=True))]
+
+
 class Flat(torch.nn.Module):
     """The module as a function of tensors by position. It notes the names of those that it returns."""
 
@@ -158,7 +211,8 @@ class Flat(torch.nn.Module):
         self.note = note
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        results = self.call(dict(zip(self.inputs, tensors, strict=True)))
+        with Recurrences():
+            results = self.call(dict(zip(self.inputs, tensors, strict=True)))
         is_keyed = isinstance(results, Mapping) or hasattr(results, "_fields")
         named = {
             name: x for name, x in named_leaves(results if is_keyed else {"out": results}) if isinstance(x, Tensor)
@@ -182,7 +236,7 @@ def custom_functions(results: Any) -> Iterator[str]:
             seen.add(node)
             pending += [source for source, _ in node.next_functions]
             function = getattr(node, "_forward_cls", None)
-            if function and not function.__module__.startswith("torch._higher_order_ops"):
+            if function and not EXPORTERS_OWN.search(f"{function.__module__}.{function.__name__}"):
                 yield function.__name__
 
 

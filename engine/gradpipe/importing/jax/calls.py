@@ -6,13 +6,17 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+import jax
+import numpy as np
+from jax._src.lax import special
+
 from gradpipe.errors import Error
 from gradpipe.importing import arrays
 from gradpipe.importing.arrays import formula, reduced, where
 from gradpipe.importing.control import UNBOUNDED, Derivatives, Step, Values, choice, custom, loop, while_loop
 from gradpipe.importing.indexing import take
 from gradpipe.importing.jax.library import recognised
-from gradpipe.importing.jax.rules import differentiated
+from gradpipe.importing.jax.rules import abstract, differentiated
 from gradpipe.importing.jax.walker import PRIMITIVES, Equation, primitive
 from gradpipe.importing.values import UnsupportedError, Value
 
@@ -157,6 +161,20 @@ def custom_call(equation: Equation, *operands: Value, call_jaxpr: Any, num_const
     if kind == "jvp" and (found := recognised(equation, operands)):
         return found
     return with_rules(equation, operands, name, partial(equation.walker.walk, call_jaxpr), [kind], num_consts)
+
+
+@primitive("igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta")
+def incomplete_integral(equation: Equation, *operands: Value) -> Values:
+    """By the series and continued fractions that JAX itself compiles, which it has no public way to reach."""
+    series = partial(getattr(special, f"{equation.name}_impl"), dtype=np.dtype(equation.dtype))
+    closed = jax.make_jaxpr(series)(*[abstract(equation.eqn.outvars[0].aval)] * len(operands))
+
+    def body(operands: Values) -> Values:
+        return equation.walker.walk(closed, [arrays.broadcast(x, equation.shape) for x in operands])
+
+    if equation.name == "igamma_grad_a":  # which JAX doesn't differentiate
+        return body(operands)
+    return with_rules(equation, operands, equation.name, body, ["jvp"])
 
 
 @primitive("custom_linear_solve")

@@ -29,7 +29,8 @@ def differentiated(eqn: Any, kind: str, varies: Sequence[bool]) -> Any:
         def function(*varied: Any) -> list[Any]:
             own = iter(varied)
             arguments = (next(own) if flag else x for x, flag in zip(operands, varies, strict=True))
-            return [*compress(eqn.primitive.bind(*arguments, **eqn.primitive.get_bind_params(eqn.params)), floats)]
+            results = eqn.primitive.bind(*arguments, **eqn.primitive.get_bind_params(eqn.params))
+            return [*compress(results if eqn.primitive.multiple_results else [results], floats)]
 
         if kind == "jvp":
             return jax.jvp(function, [*compress(operands, varies)], given)[1]

@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxprs_in_params
 from gradpipe.errors import Error
 from gradpipe.importing.builder import Builder
 from gradpipe.importing.examples import NamedAxes, checked_sizes
-from gradpipe.importing.jax.walker import PRIMITIVES, Walker, dtype_of, needed
+from gradpipe.importing.jax.walker import PRIMITIVES, Walker, needed, own_dtype
 from gradpipe.importing.names import identifier
 from gradpipe.importing.refusals import blaming, refuse_missing
 from gradpipe.importing.values import Value
@@ -45,7 +45,7 @@ def import_function(
 
     def declared(name: str, aval: Any) -> Value:
         with blaming("An input", name):
-            value = builder.input(names[name], dtype_of(aval), tuple(map(walker.extent, aval.shape)))
+            value = builder.input(names[name], own_dtype(aval), tuple(map(walker.extent, aval.shape)))
         if name not in examples and name not in sizes:
             builder.weights[value.name] = np.asarray(leaves[name], value.dtype)
         elif type(leaves[name]) in (bool, int, float):
@@ -53,6 +53,9 @@ def import_function(
         return value
 
     inputs = [*map(declared, leaves, closed.in_avals)]
+    for name, aval in zip(outputs, closed.out_avals, strict=True):
+        with blaming("An output", name):
+            own_dtype(aval)
     try:
         values = walker.walk(with_constants_drawn(closed), inputs)
     finally:  # What follows a missing primitive may fail for want of it.
@@ -136,7 +139,7 @@ def name_among(candidates: Iterable[tuple[str, Any]], array: np.ndarray) -> str:
 
 
 def with_constants_drawn(closed: Any) -> Any:
-    """JAX computes what has a missing primitive but needs no input, such as random numbers from a fixed key."""
+    """JAX computes what needs no input, if it is random or has a missing primitive."""
     jaxpr = closed.jaxpr
     constants = dict(zip(jaxpr.constvars, closed.consts, strict=True))
     # A captured float is a weight, which the caller may change.
@@ -146,7 +149,7 @@ def with_constants_drawn(closed: Any) -> Any:
         is_fixed = all(isinstance(atom, Literal) or atom in fixed for atom in eqn.invars)
         is_fixed &= not any(jax.export.is_symbolic_dim(n) for var in eqn.outvars for n in var.aval.shape)
         fixed.update(eqn.outvars if is_fixed else ())
-        if is_fixed and not eqn.effects and lacks_primitive([eqn]):
+        if is_fixed and not eqn.effects and is_left_to_jax([eqn]):
             drawn += eqn.outvars
         else:
             kept.append(eqn)
@@ -157,9 +160,10 @@ def with_constants_drawn(closed: Any) -> Any:
     return ClosedJaxpr(jaxpr.replace(constvars=[*constants, *drawn], eqns=kept), [*closed.consts, *found])
 
 
-def lacks_primitive(eqns: Sequence[Any]) -> bool:
+def is_left_to_jax(eqns: Sequence[Any]) -> bool:
     return any(
         eqn.primitive.name not in PRIMITIVES
-        or any(lacks_primitive(inner.eqns) for inner in jaxprs_in_params(eqn.params))
+        or eqn.primitive.name.startswith("random_")
+        or any(is_left_to_jax(inner.eqns) for inner in jaxprs_in_params(eqn.params))
         for eqn in eqns
     )

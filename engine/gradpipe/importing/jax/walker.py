@@ -24,6 +24,7 @@ from gradpipe.importing.values import UnsupportedError, Value
 Entry = TypeVar("Entry", bound=Callable[..., Any])
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {}
+ON_BITS = ("bitcast_convert_type", "broadcast_in_dim", "or", "random_bits", "shift_right_logical")  # so, on `uint64`
 PLACE = re.compile(r"(.*?):(\d+)(:\d+)? \(")
 ASSIGNMENT = re.compile(r"\s*([^\W\d]\w*)\s*(:[^=]+)?[-+*/@]?=(?!=)")
 
@@ -87,8 +88,7 @@ class Walker:
     def constant(self, given: Any) -> Value:
         if id(given) not in self.captured:
             with blaming("A constant", self.builder.source):
-                dtype_of(jax.typeof(given))
-                array = np.asarray(given)
+                array = as_array(given)
                 if array.ndim and jax.numpy.issubdtype(array.dtype, np.inexact):
                     value = self.builder.weight(self.builder.names.claim(self.name_of(array)), array)
                 else:
@@ -126,6 +126,8 @@ class Walker:
             self.missing.append((equation.name, builder.source))
             return [self.stand_in(var.aval) for var in eqn.outvars]
         with blaming(equation.name, builder.source):
+            if equation.name not in ON_BITS and any(str(x.aval.dtype) == "uint64" for x in (*eqn.invars, *eqn.outvars)):
+                raise UnsupportedError("with the type uint64")
             names = inspect.getfullargspec(entry).kwonlyargs
             results = entry(equation, *operands, **{name: eqn.params[name] for name in names if name in eqn.params})
             results = [results] if isinstance(results, Value) else results
@@ -140,9 +142,24 @@ class Walker:
 
 
 def dtype_of(aval: Any) -> str:
+    """The bits of a key or a `uint64` are kept in an `int64`."""
+    return "int64" if str(aval.dtype) in ("key<fry>", "uint64") else own_dtype(aval)
+
+
+def own_dtype(aval: Any) -> str:
     if jax.numpy.issubdtype(aval.dtype, jax.dtypes.extended):
         raise UnsupportedError(f"with the type {aval.dtype}")
     return tensor_type(aval.dtype)
+
+
+def as_array(given: Any) -> np.ndarray:
+    aval = jax.typeof(given)
+    if dtype_of(aval) != "int64":
+        return np.asarray(given)
+    if jax.numpy.issubdtype(aval.dtype, jax.dtypes.prng_key):
+        words = np.asarray(jax.random.key_data(given), np.int64)
+        return np.asarray(words[..., 0] << 32 | words[..., 1])
+    return np.asarray(given).astype(np.int64)
 
 
 def needed(jaxpr: Any, results: Iterable[Any]) -> list[tuple[Any, list[bool]]]:
