@@ -62,6 +62,29 @@ def test_a_module_has_its_own_gradients_at_any_size():
         np.testing.assert_allclose(ours, theirs.detach(), rtol=1e-4, atol=1e-6)
 
 
+def test_what_the_exporter_would_change_is_kept():
+    def function(x):
+        labels, weight = torch.tensor([2, 0, 1, 2]), torch.tensor([1.0, 2, 3])
+        masked = x.clone()
+        masked[x > 1] = 5
+        parts = [
+            nn.functional.cross_entropy(x, labels, weight, ignore_index=0, label_smoothing=0.2),
+            nn.functional.cross_entropy(x, x.exp(), reduction="none"),
+            nn.functional.batch_norm(x, torch.zeros(3), torch.ones(3), weight, training=True),
+            x.scatter_reduce(0, labels[:, None].expand(4, 3), x * x, "mean", include_self=False),
+            *(masked.clamp_(0, 1), nn.functional.relu6(x), x.max(1).values, x.cumprod(1)),
+            torch.distributions.Normal(x, 2).log_prob(weight),
+        ]
+        return torch.cat([part.flatten() for part in parts])
+
+    x = torch.tensor([[0, 1, 1], [2, 0, -1], [6, 0.5, 6], [-2, 3, 0]], requires_grad=True)
+    (pipeline, weights), y = from_torch(function, x=x), function(x)
+    cotangent = torch.arange(len(y)).cos()
+    found = gradpipe.compile(pipeline).gradient(weights | {"x": x.detach().numpy()}, {"out": cotangent.numpy()}, ["x"])
+    np.testing.assert_allclose(found.outputs["out"], y.detach(), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(found.gradients["x"], torch.autograd.grad(y, x, cotangent)[0], rtol=1e-4, atol=1e-4)
+
+
 def test_recurrent_layers_take_any_length():
     class Stack(nn.Module):
         def __init__(self):
