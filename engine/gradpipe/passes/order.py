@@ -18,6 +18,7 @@ from gradpipe.passes.loops.contractions import normalise_contractions
 from gradpipe.passes.loops.distribute import distribute, order_loops
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
+from gradpipe.passes.loops.quotients import count_quotients
 from gradpipe.passes.loops.unroll import unroll_reductions
 from gradpipe.passes.memory.aliases import drop_copies
 from gradpipe.passes.memory.choices import cut_deep_choices
@@ -46,6 +47,7 @@ PREPARE: tuple[Pass, ...] = (
     pad_boundaries,
     distribute,
     crop,
+    count_quotients,
     normalise_contractions,
     pack_factors,
     inline_picks,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gradpipe.ir.analysis.facts import Facts
-from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, nodes
+from gradpipe.ir.expr import Apply, Const, Expr, Load, Require, Select, nodes
 from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.statements import Block, For, Loop, has_check
 from gradpipe.ir.views import is_inside
@@ -68,5 +68,17 @@ def path_cost(*roots: Expr) -> float:
 
 def is_safe(value: Expr, facts: Facts) -> bool:
     """Whether it may be evaluated wherever the facts hold."""
-    reading = (node for node in nodes(value) if isinstance(node, Load))
-    return not value.may_fault and all(facts.holds(is_inside(load.args, load.tensor.shape)) for load in reading)
+    seen: set[Expr] = set()
+
+    def visit(node: Expr) -> bool:
+        if node in seen or not node.tensors:
+            return True
+        seen.add(node)
+        match node:
+            case Select(condition, then, Const()):  # a guarded load, as at a zero boundary
+                return visit(condition) and is_safe(then, facts.assuming(condition))
+            case Load(tensor, index) if not facts.holds(is_inside(index, tensor.shape)):
+                return False
+        return all(map(visit, node.args))
+
+    return not value.may_fault and visit(value)

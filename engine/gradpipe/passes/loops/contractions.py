@@ -6,10 +6,13 @@
 A guard on a stage, a guard in a generator and a ragged range are all conditions here, and go where factors go.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import permutations, product
 from math import prod
+from statistics import fmean
 from typing import NamedTuple
 
 from gradpipe.ir import build
@@ -39,7 +42,8 @@ from gradpipe.ir.views import is_inside
 from gradpipe.passes.setting import Setting
 
 LEAST_SIDE = 8  # rows, columns and terms
-LEAST_DENSITY, SAMPLES = 0.2, 7  # the share of its box that a domain must fill, judged from this many points an axis
+LEAST_DENSITY, NEARLY_FULL = 0.2, 0.6  # shares of its box that a domain must fill for a register tile to gain
+SAMPLES = 7  # points on each axis, from which that share is judged
 
 
 class Factor(NamedTuple):
@@ -102,9 +106,9 @@ def factors_of(node: Expr) -> list[Factor]:
 
 def product_of(factors: Sequence[Factor], value: Expr) -> Expr:
     """The factors stay inside the conditions."""
-    for op, operand in sorted(factors, key=lambda factor: ("mul", "div", "if").index(factor.op)):
-        value = build.select(operand, value, 0) if op == "if" else build.apply(op, value, operand)
-    return value
+    for op in "mul", "div":
+        value = reduce(partial(build.apply, op), (factor.value for factor in factors if factor.op == op), value)
+    return build.select(build.all_of(factor.value for factor in factors if factor.op == "if"), value, 0)
 
 
 def in_normal_form(
@@ -121,20 +125,22 @@ def in_normal_form(
     if not (conditions or outer) and is_contraction(Nest(tuple(loops), (store,))):
         return ()
     long = sorted((loop for loop in kept if setting.trips(loop) >= LEAST_SIDE), key=setting.trips, reverse=True)
-    for rows, columns in permutations(long, 2):
-        left = [factor for factor in inner if columns.var not in factor.value.free]
-        right = [factor for factor in inner if factor not in left]
-        if right and any(rows.var in f.value.free for f in left) and not any(rows.var in f.value.free for f in right):
-            break
-    else:
+    if not (splits := list(two_sides(inner, long))):
         return ()
+
+    def elements(side: list[Factor]) -> float:
+        return prod(setting.trips(loop) for loop in loops if any(loop.var in factor.value.free for factor in side))
+
+    left, right = min(splits, key=lambda split: sum(map(elements, split)))
     # If the longest axis is free of the conditions, vectors along that one skip what they leave out.
     is_crossed = any(long[0].var in condition.free for condition in conditions)
-    if conditions and not (is_crossed and setting.may_assume and is_dense(conditions, loops, setting)):
+    least = LEAST_DENSITY if is_crossed else NEARLY_FULL
+    if conditions and not (setting.may_assume and density(conditions, loops, setting) >= least):
         return ()
     one, shape = build.const(1, store.value.dtype), [loop.stop for loop in kept]
     sides = [product_of(side, one) for side in (left, right)]
-    is_valid = all(is_safe(factor.value, facts_in(loops)) for factor in factors) and all(map(scope.can_shape, shape))
+    parts = (*sides, *(factor.value for factor in outer))
+    is_valid = all(is_safe(part, facts_in(loops)) for part in parts) and all(map(scope.can_shape, shape))
     if not (is_valid and facts_in(kept).holds(is_inside(store.index, store.tensor.shape))):
         return ()
 
@@ -154,18 +160,31 @@ def in_normal_form(
     return (*testing, *fill(total, 0), *wrap(loops, [Store(total, index, sides[0] * sides[1], "add")]), *scaling)
 
 
-def is_dense(conditions: Sequence[Expr], loops: Sequence[For], setting: Setting) -> bool:
-    """Whether so many points of the box meet the conditions that a register tile gains by computing them all."""
-    condition = replacing({size: build.const(n, size.dtype) for size, n in setting.estimates.items()})(
-        build.all_of(conditions)
-    )
-    own = [loop for loop in loops if loop.var in condition.free]
+def two_sides(factors: list[Factor], kept: Sequence[For]) -> Iterator[tuple[list[Factor], list[Factor]]]:
+    """The ways to part the factors so that one side lacks the result's columns, and the other its rows."""
+    for rows, columns in permutations(kept, 2):
+        left = [factor for factor in factors if columns.var not in factor.value.free]
+        right = [factor for factor in factors if factor not in left]
+        if right and any(rows.var in f.value.free for f in left) and not any(rows.var in f.value.free for f in right):
+            yield left, right
+
+
+def density(conditions: Sequence[Expr], loops: Sequence[For], setting: Setting) -> float:
+    """The share of the box that meets the conditions. Those on different variables are taken to be independent."""
+    at_likely_sizes = replacing({size: build.const(n, size.dtype) for size, n in setting.estimates.items()})
+    groups: defaultdict[tuple[For, ...], list[Expr]] = defaultdict(list)
+    for condition in map(at_likely_sizes, conditions):
+        groups[tuple(loop for loop in loops if loop.var in condition.free)].append(condition)
+    return prod(sampled_share(build.all_of(tests), own, setting) for own, tests in groups.items())
+
+
+def sampled_share(condition: Expr, loops: Sequence[For], setting: Setting) -> float:
+    if condition.tensors or len(loops) > 3:
+        return 0
     # Each axis has its own offset, or the diagonal would seem thick.
     axes = [
-        [build.const(int((k + (axis + 1) / (len(own) + 1)) / SAMPLES * setting.trips(loop))) for k in range(SAMPLES)]
-        for axis, loop in enumerate(own)
+        [build.const(int((k + (axis + 1) / (len(loops) + 1)) / SAMPLES * setting.trips(loop))) for k in range(SAMPLES)]
+        for axis, loop in enumerate(loops)
     ]
-    if condition.tensors or len(own) > 3:
-        return False
-    points = [replacing(dict(zip((loop.var for loop in own), point, strict=True))) for point in product(*axes)]
-    return sum(build.is_const(at(condition), True) for at in points) >= LEAST_DENSITY * len(points)
+    points = [replacing(dict(zip((loop.var for loop in loops), point, strict=True))) for point in product(*axes)]
+    return fmean(build.is_const(at(condition), True) for at in points)

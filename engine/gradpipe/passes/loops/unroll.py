@@ -1,13 +1,15 @@
 """Short loops become straight code."""
 
+from dataclasses import replace
 from itertools import takewhile
 from math import prod
 
+from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import cost
 from gradpipe.ir.analysis.nests import Nest, is_flat, literal_trips
 from gradpipe.ir.analysis.scopes import Scope, each_block
-from gradpipe.ir.expr import Affine, Expr, nodes
+from gradpipe.ir.expr import Affine, Expr, Select, nodes
 from gradpipe.ir.rewrite import clones, rename, substitute, with_fresh_locals
 from gradpipe.ir.statements import Block, For, Program, Statement, stores, walk
 from gradpipe.passes.memory.scalars import forwarded
@@ -51,7 +53,12 @@ def is_in_long_product(loop: For, scope: Scope) -> bool:
     summed = [outer for outer in around if isinstance(outer, For) and outer.writes >= loop.writes]
     trips = [literal_trips(outer) or UNROLLED_TRIPS + 1 for outer in summed]
     is_long = max(trips, default=0) > UNROLLED_TRIPS or prod(trips) * (literal_trips(loop) or 1) > UNROLLED_STORES
-    return is_long and is_contraction(Nest((*(o for o in around if isinstance(o, For)), loop), loop.body))
+    terms = tuple(replace(term, value=unguarded(term.value)) for term in stores(loop.body))
+    return is_long and is_contraction(Nest((*(o for o in around if isinstance(o, For)), loop), terms))
+
+
+def unguarded(value: Expr) -> Expr:
+    return unguarded(value.then) if isinstance(value, Select) and build.is_const(value.otherwise, 0) else value
 
 
 def is_light_window(loop: For) -> bool:
