@@ -169,31 +169,11 @@ WINDOW = (
     {"N": 300, "D": 40},
     [(41, 7), (5, 3), (6, 1)],
 )
-UPSAMPLING = (
-    {"x": ["H", "W", "C"], "w": [3, 3, "C", "K"]},
-    {
-        "y": mapped(
-            "ijk",
-            ["2 * H", "3 * W + 4", "K"],
-            "sum(x[(i + 1 - r) // 2, (j - s) // 3, c] * w[r, s, c, k] for r in range(3) for s in range(3) for c in"
-            " range(C) if (i + 1 - r) % 2 == 0 and (j - s) % 3 == 0 and 0 <= i + 1 - r < 2 * H and 0 <= j - s < 3 * W)",
-        )
-    },
-    {"H": 40, "W": 40, "C": 16, "K": 16},
-    [(5, 7, 9, 17), (1, 1, 1, 1), (0, 3, 2, 2), (3, 0, 2, 2)],
-)
-PADDED = (
-    {"x": ["C", "H", "W"], "w": ["K", "C", 3, 3]},
-    {
-        "y": mapped(
-            "kij",
-            "KHW",
-            "sum(x[c, i + r - 1, j + s - 1] * w[k, c, r, s] for c in range(C) for r in range(3) for s in range(3)"
-            " if 0 <= i + r - 1 < H and 0 <= j + s - 1 < W)",
-        )
-    },
-    {"C": 16, "H": 40, "W": 40, "K": 16},
-    [(9, 33, 35, 17), (1, 1, 1, 1), (2, 0, 3, 2)],
+HAZARD = (
+    {"x": ["N", "T"]},
+    {"y": mapped("nt", "NT", "exp(-sum(x[n,s]**2 for s in range(t)))")},
+    {"N": 64, "T": 500},
+    [(35, 41), (1, 1), (3, 0)],
 )
 GROUPS = (
     {"x": ["N", "C", "W"], "g": ["C"]},
@@ -260,8 +240,7 @@ PROGRAMS = {
     "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
-    "padded": (PADDED, "normalise_contractions"),
-    "upsampling": (UPSAMPLING, "count_quotients"),
+    "hazard": (HAZARD, "reindex_sums"),
     "window": (WINDOW, "crop"),
     "product": (PRODUCT, "pack_factors pack_panels"),
     "offsets": (OFFSETS, "sum_factors_first"),
@@ -270,7 +249,7 @@ PROGRAMS = {
     "energy": (ENERGY, "recompute_pairs use_reciprocals"),
     "choice": (CHOICE, "cut_deep_choices multiply_out_powers hoist_checks remove_dead_code"),
 }
-SPECIALISED = "warp", "masked", "padded", "product"
+SPECIALISED = "warp", "masked", "product"
 # What the programs were sized for. With other vectors the cost model may rightly prefer other plans.
 MACHINE = Machine(vector_bytes=64, registers=32, cheap_masks=True, cache_bytes=2**20, cores=2, reruns=True)
 

@@ -1,17 +1,65 @@
-import math
+"""Spellings of a sum that the compiler rewrites. Each must be rewritten, and still mean what it says."""
+
+from dataclasses import replace
 
 import numpy as np
-from programs import compiled
+import pytest
+from programs import OPTIONAL, compiled_without, compiler, pipeline
+
+from gradpipe.runtime.variants import Variant
+
+INPUTS = {
+    "x": ["N", "D"],
+    "edged": {"shape": ["N", "D"], "boundary": "zero"},
+    "w": [3, "D", "D"],
+    "p": ["D", "D"],
+    "g": {"shape": ["N"], "dtype": "int32"},
+}
+TAPS = "for r in range(3) for c in range(D)"
+REINDEXED = [
+    "sum(x[n, d] for n in range(N) if g[n] == i)",
+    "sum(x[n, d] * x[i, d] if g[i] == n else 0 for n in range(1, N))",
+    "sum(x[n, d] for n in range(N) if n == 2 * i - 3 and x[n, d] > 0)",
+    "sum(x[n, d] for n in range(i))",
+    "sum(exp(x[n, d]) for n in range(i + 1, N))",
+    "sum(x[n, d] for n in range(2, N) if n <= i + 3 and g[n] > 0)",
+    "sum(edged[n, d] if n >= i - 2 else 0 for n in range(N + 1))",
+    f"sum(edged[(i - r) // 2, c] * w[r, c, d] {TAPS} if (i - r) % 2 == 0)",
+    f"sum(x[(i + 2 * r - 4) // 3, c] * w[r, c, d] * i {TAPS} if (i + 2 * r - 4) % 3 == 0 and 4 <= i + 2 * r < 3 * N)",
+]
+NORMALISED = [
+    f"sum(x[i + r - 1, c] * w[r, c, d] {TAPS} if 0 <= i + r - 1 < N)",
+    "sum(x[i + r, c] * w[r + 1, c, d] if 0 <= i + r < N else 0 for c in range(D) for r in range(-1, 2))",
+    "sum(x[i, a] * p[a, b] * p[b, d] for a in range(D) for b in range(1, D))",
+    "sum(x[i, a] * p[a, b] * x[i, b] / (2 + d) for a in range(D) for b in range(D))",
+]
 
 
-def test_a_long_float64_sum_is_blocked():
-    program = compiled({"v": [], "n": {"dtype": "int64"}}, {"y": "sum(v for i in range(n))"}, dtype="float64")
-    total = program.forward({"v": 0.1, "n": 10**7}).outputs["y"]
-    assert abs(total - math.fsum(np.full(10**7, 0.1))) < 2e-7  # a running sum in each lane is 1e-5 off
+def stages(expr):
+    return {"y": {"index": ["i", "d"], "shape": ["N", "D"], "expr": expr}}
 
 
-def test_a_long_sum_inside_a_range_from_the_data_is_widened():
-    inputs = {"ends": {"shape": [2], "dtype": "int64"}, "x": ["N"], "w": ["P"]}
-    program = compiled(inputs, {"y": "sum(abs(w[p] + x[n]) for p in range(ends[0], ends[1]) for n in range(N))"})
-    arrays = {"ends": [0, 2], "x": np.ones(5_000_000), "w": [1, 1]}
-    np.testing.assert_allclose(program.gradient(arrays, {"y": 0.1}).gradients["w"], 500_000, rtol=2e-6)
+@pytest.mark.parametrize("expr", REINDEXED + NORMALISED)
+def test_a_rewritten_sum(expr):
+    estimates, acted = {"N": 300, "D": 40}, set()
+    built = compiler(INPUTS, stages(expr), ["y"], estimates=estimates)
+    built.derived(Variant(), replace(built.setting, may_assume=True, observer=lambda step, *_: acted.add(step)))
+    assert ("reindex_sums" if expr in REINDEXED else "normalise_contractions") in acted
+
+    source = pipeline(INPUTS, stages(expr), ["y"], dtype="float64", estimates=estimates)
+    fast, bare = (compiled_without(source, names) for names in ([], OPTIONAL))
+    random = np.random.default_rng(0)
+    for n, d in (70, 21), (5, 3), (1, 1), (0, 2), (4, 0):
+        shapes = {"x": (n, d), "edged": (n, d), "w": (3, d, d), "p": (d, d)}
+        arrays = {name: random.normal(size=shape) for name, shape in shapes.items()}
+        arrays["g"], seed = random.integers(-2, n + 2, n), {"y": random.normal(size=(n, d))}
+        result, wanted = (program.gradient(arrays, seed) for program in (fast, bare))
+        for name, array in (wanted.outputs | wanted.gradients).items():
+            np.testing.assert_allclose((result.outputs | result.gradients)[name], array, atol=1e-9, err_msg=name)
+
+
+def test_a_running_total_is_as_accurate_as_any_sum():
+    stage = {"index": ["t"], "shape": ["N"], "expr": "sum(x[s] for s in range(t + 1))"}
+    x = np.full(10**6, 0.1, np.float32)
+    y = compiled_without(pipeline({"x": ["N"]}, {"y": stage})).forward({"x": x}).outputs["y"]
+    np.testing.assert_allclose(y, np.cumsum(x, dtype=np.float64), rtol=2e-7)

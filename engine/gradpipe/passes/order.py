@@ -14,11 +14,9 @@ from gradpipe.passes.fusion.conditions import share_conditions
 from gradpipe.passes.fusion.merge import merge_nests
 from gradpipe.passes.fusion.replays import merge_replays
 from gradpipe.passes.loops.calls import lower_calls
-from gradpipe.passes.loops.contractions import normalise_contractions
 from gradpipe.passes.loops.distribute import distribute, order_loops
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
-from gradpipe.passes.loops.quotients import count_quotients
 from gradpipe.passes.loops.unroll import unroll_reductions
 from gradpipe.passes.memory.aliases import drop_copies
 from gradpipe.passes.memory.choices import cut_deep_choices
@@ -30,6 +28,8 @@ from gradpipe.passes.memory.precompute import name_invariants, pack_factors, tab
 from gradpipe.passes.memory.recompute import recompute_pairs
 from gradpipe.passes.memory.scalars import forward_scalars
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.sums.contractions import normalise_contractions
+from gradpipe.passes.sums.domains import reindex_sums
 
 Pass = Callable[[Program, Setting], Program]
 
@@ -47,7 +47,7 @@ PREPARE: tuple[Pass, ...] = (
     pad_boundaries,
     distribute,
     crop,
-    count_quotients,
+    reindex_sums,
     normalise_contractions,
     pack_factors,
     inline_picks,

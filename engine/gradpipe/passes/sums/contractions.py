@@ -9,120 +9,111 @@ A guard on a stage, a guard in a generator and a ragged range are all conditions
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
 from itertools import permutations, product
 from math import prod
+from operator import itemgetter
 from statistics import fmean
-from typing import NamedTuple
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import is_safe
-from gradpipe.ir.analysis.nests import Nest, facts_in, is_guarded, wrap
+from gradpipe.ir.analysis.nests import Nest, facts_in, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
-from gradpipe.ir.dtypes import FLOATS, INT
-from gradpipe.ir.expr import Apply, Const, Expr, Select, Tensor, Var
-from gradpipe.ir.rewrite import replacing, substitute
+from gradpipe.ir.dtypes import INT
+from gradpipe.ir.expr import Expr, Tensor, ordered, union
+from gradpipe.ir.rewrite import replacing
 from gradpipe.ir.statements import (
     Block,
     For,
-    If,
     Notice,
     Program,
     Statement,
     Store,
     fill,
+    guarded,
     loads,
-    may_fail,
     raising,
-    stores,
     with_notice,
 )
 from gradpipe.ir.views import is_inside
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.sums.terms import Factor, Sum, factors_of, product_of
 
 LEAST_SIDE = 8  # rows, columns and terms
 LEAST_DENSITY, NEARLY_FULL = 0.2, 0.6  # shares of its box that a domain must fill for a register tile to gain
+LARGEST_STEP = 4  # times the largest tensor that a product reads or writes
 SAMPLES = 7  # points on each axis, from which that share is judged
-
-
-class Factor(NamedTuple):
-    """`op` is mul or div, or for a condition, if."""
-
-    op: str
-    value: Expr
 
 
 def normalise_contractions(program: Program, setting: Setting) -> Program:
     misjudged = Tensor("not_finite", INT)
 
     def rule(statement: Statement, scope: Scope) -> Block:
-        found = None if scope.is_in_nest else as_box(statement)
-        return (found and in_normal_form(*found, scope, setting, misjudged)) or (statement,)
+        if not ((found := Sum.of(statement, scope)) and len(found.loops) > 2 and (box := as_box(found.from_zero()))):
+            return (statement,)
+        if steps := in_two_steps(box, scope, setting):
+            return tuple(part for step in steps for part in rule(step, scope))
+        return in_normal_form(box, scope, setting, misjudged) or (statement,)
 
     notice = Notice(misjudged, "A factor that a mask hides is not finite.", "wrong assumption")
     return with_notice(each_statement(program, rule, [misjudged]), notice)
 
 
-def as_box(statement: Statement) -> tuple[list[For], list[Factor], Store] | None:
-    """A sum as a box of loops, and the conditions and factors of its terms."""
-    loops: list[For] = []
-    conditions: list[Expr] = []
-    while isinstance(statement, For | If) and len(statement.body) == 1:
-        conditions += build.conjuncts(statement.condition) if isinstance(statement, If) else []
-        loops += [statement] if isinstance(statement, For) else []
-        statement = statement.body[0]
-    if not (isinstance(store := statement, Store) and store.combine == "add" and store.value.dtype in FLOATS):
-        return None
-    if len(loops) < 3 or may_fail(store) or store.tensor in store.reads or any(map(is_guarded, loops)):
-        return None
-    variables, wider = {loop.var for loop in loops}, dict[Var, Expr]()
-    extents = {part: n for load in loads([store]) for part, n in zip(load.args, load.tensor.shape, strict=True)}
-    for depth, loop in enumerate(loops):
-        if not (build.is_const(loop.start, 0) and loop.stop.free.isdisjoint(variables)):
-            if loop.var not in extents or not facts_in(loops[: depth + 1]).holds(
-                build.within(loop.var, 0, extents[loop.var])
-            ):
+def as_box(whole: Sum) -> Sum | None:
+    """A ragged range becomes a whole axis, and conditions."""
+    loops, variables = list(whole.loops), {loop.var for loop in whole.loops}
+    wider, ragged = dict[Expr, Expr](), list[Expr]()
+    extents = {part: n for load in loads([whole.store]) for part, n in zip(load.args, load.tensor.shape, strict=True)}
+    for depth, loop in enumerate(whole.loops):
+        if not variables.isdisjoint(loop.start.free | loop.stop.free):
+            facts = facts_in(whole.loops[: depth + 1])
+            if loop.var not in extents or not facts.holds(build.within(loop.var, 0, extents[loop.var])):
                 return None
             wider[loop.var] = var = build.loop_var(loop.var.name, 0, extents[loop.var])
-            conditions += build.conjuncts(build.within(var, loop.start, loop.stop))
+            ragged += build.conjuncts(build.within(var, loop.start, loop.stop))
             loops[depth] = For(var, build.const(0), extents[loop.var], ())
-    (store,) = stores(substitute([store], wider))
-    return loops, [*(Factor("if", replacing(wider)(test)) for test in conditions), *factors_of(store.value)], store
+    return replace(whole, conditions=(*whole.conditions, *ragged)).with_values(wider, loops)
 
 
-def factors_of(node: Expr) -> list[Factor]:
-    match node:
-        case Apply("mul", (x, y)) if x is not y:
-            return factors_of(x) + factors_of(y)
-        case Apply("div", (x, y)):
-            return [*factors_of(x), Factor("div", y)]
-        case Apply("neg", (x,)):
-            return [*factors_of(x), Factor("mul", build.const(-1, node.dtype))]
-        case Select(condition, then, Const(0)) if not condition.tensors and isinstance(then, Apply):
-            return [*(Factor("if", test) for test in build.conjuncts(condition)), *factors_of(then)]
-    return [Factor("mul", node)]
+def in_two_steps(box: Sum, scope: Scope, setting: Setting) -> Block:
+    """y[i, l] += a[i, j] * b[j, k] * c[k, l]  ->  t[i, k] += a[i, j] * b[j, k];  y[i, l] += t[i, k] * c[k, l]"""
+    factors, store, summed = factors_of(box.store.value), box.store, {loop.var for loop in box.summed}
+    if box.conditions or any(factor.op == "if" for factor in factors):
+        return ()
+    options: list[tuple[float, Block]] = []
+    for var in ordered(summed):
+        early = [factor for factor in factors if var in factor.value.free]
+        late = [factor for factor in factors if factor not in early]
+        first, second = (union(factor.value.free for factor in each) for each in (early, late))
+        loops = [loop for loop in box.loops if loop.var in first]
+        done = [loop for loop in loops if loop.var in summed - second]
+        kept, rest = ([loop for loop in each if loop not in done] for each in (loops, box.loops))
+        if summed.isdisjoint(second) or prod(map(setting.trips, done)) < LEAST_SIDE:
+            continue
+        total = replace(store.tensor, dtype=store.value.dtype, shape=tuple(loop.stop for loop in kept))
+        index, one = tuple(loop.var for loop in kept), build.const(1, total.dtype)
+        term, product = Store(total, index, product_of(early, one), "add"), product_of(late, one)
+        is_small = setting.most_bytes(total) <= LARGEST_STEP * max(map(setting.bytes, store.reads | store.writes))
+        is_valid = is_safe(term.value, facts_in(loops)) and is_safe(product, facts_in(rest))
+        is_product = is_contraction(Nest(tuple(loops), (term,)))
+        if is_small and is_valid and is_product and all(map(scope.can_shape, total.shape)):
+            has_terms = build.all_of(loop.stop > 0 for loop in done)  # an empty sum is 0, whatever scales it
+            finishing = guarded(has_terms, *wrap(rest, [replace(store, value=total[index] * product)]))
+            work = prod(map(setting.trips, loops)) + prod(map(setting.trips, rest))
+            options.append((work, (*fill(total, 0), *wrap(loops, [term]), *finishing)))
+    return min(options, key=itemgetter(0))[1] if options else ()
 
 
-def product_of(factors: Sequence[Factor], value: Expr) -> Expr:
-    """The factors stay inside the conditions."""
-    for op in "mul", "div":
-        value = reduce(partial(build.apply, op), (factor.value for factor in factors if factor.op == op), value)
-    return build.select(build.all_of(factor.value for factor in factors if factor.op == "if"), value, 0)
-
-
-def in_normal_form(
-    loops: list[For], factors: list[Factor], store: Store, scope: Scope, setting: Setting, misjudged: Tensor
-) -> Block:
+def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) -> Block:
     """Nothing, if it is in that form already, or is no matrix product."""
-    kept = [loop for loop in loops if loop.var in store.index]
-    summed = [loop for loop in loops if not any(loop.var in part.free for part in store.index)]
+    loops, kept, summed, store = box.loops, box.kept, box.summed, box.store
+    factors = [*(Factor("if", test) for test in box.conditions), *factors_of(store.value)]
     outer = [factor for factor in factors if factor.value.free.isdisjoint(loop.var for loop in summed)]
     inner = [factor for factor in factors if factor not in outer]
     conditions = [factor.value for factor in factors if factor.op == "if"]
     if len(kept) + len(summed) < len(loops) or prod(map(setting.trips, summed)) < LEAST_SIDE:
         return ()
-    if not (conditions or outer) and is_contraction(Nest(tuple(loops), (store,))):
+    if not (conditions or outer) and is_contraction(Nest(loops, (store,))):
         return ()
     long = sorted((loop for loop in kept if setting.trips(loop) >= LEAST_SIDE), key=setting.trips, reverse=True)
     if not (splits := list(two_sides(inner, long))):

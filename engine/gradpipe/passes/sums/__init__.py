@@ -1,0 +1,1 @@
+"""Sums, brought to one form however they are spelled."""

@@ -1,0 +1,142 @@
+"""A statement seen as a sum: its loops, the conditions on its terms, and the factors of each."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import NamedTuple
+
+from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import Facts, inequality
+from gradpipe.ir.analysis.nests import is_guarded, wrap
+from gradpipe.ir.analysis.scopes import Scope
+from gradpipe.ir.dtypes import FLOATS, NO_OVERFLOW
+from gradpipe.ir.expr import Apply, Const, Expr, Select, Var, union
+from gradpipe.ir.rewrite import replacing
+from gradpipe.ir.statements import Block, For, If, Statement, Store, guarded, may_fail
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Each of the `conditions` is evaluated only if those before it hold."""
+
+    loops: tuple[For, ...]
+    conditions: tuple[Expr, ...]
+    store: Store
+
+    @staticmethod
+    def of(statement: Statement, scope: Scope) -> "Sum | None":
+        if scope.is_in_nest or may_fail(statement):
+            return None
+        loops: list[For] = []
+        conditions: list[Expr] = []
+        while isinstance(statement, For | If) and len(statement.body) == 1:
+            conditions += tests_in(statement.condition) if isinstance(statement, If) else []
+            loops += [statement] if isinstance(statement, For) else []
+            statement = statement.body[0]
+        if not (isinstance(store := statement, Store) and store.combine == "add" and store.value.dtype in FLOATS):
+            return None
+        is_read = store.tensor in store.reads | union(part.tensors for part in conditions)
+        is_plain = bool(loops) and not is_read and not any(map(is_guarded, loops))
+        return Sum(tuple(loops), tuple(conditions), store) if is_plain else None
+
+    @property
+    def kept(self) -> list[For]:
+        """The loops whose variables are subscripts of the result."""
+        return [loop for loop in self.loops if loop.var in self.store.index]
+
+    @property
+    def summed(self) -> list[For]:
+        return [loop for loop in self.loops if not any(loop.var in part.free for part in self.store.index)]
+
+    def shaping(self, var: Var) -> list[For]:
+        """The loops whose ranges depend on the variable."""
+        return [loop for loop in self.loops if var in loop.start.free | loop.stop.free]
+
+    def unmasked(self) -> "Sum":
+        """A term that is 0 unless a condition holds is a term under that condition."""
+        match self.store.value:
+            case Select(condition, then, Const(0)):
+                conditions = (*self.conditions, *tests_in(condition))
+                return Sum(self.loops, conditions, replace(self.store, value=then)).unmasked()
+        return self
+
+    def with_values(self, values: dict[Expr, Expr], loops: Iterable[For]) -> "Sum":
+        """Over other loops, in terms of which `values` gives the old variables."""
+        change, store = replacing(values), self.store
+        store = replace(store, index=tuple(map(change, store.index)), value=change(store.value))
+        return Sum(tuple(loops), tuple(map(change, self.conditions)), store)
+
+    def from_zero(self) -> "Sum":
+        """Each loop whose range is fixed starts at 0."""
+        variables, loops, values = {loop.var for loop in self.loops}, [], dict[Expr, Expr]()
+        for loop in self.loops:
+            if not build.is_const(loop.start, 0) and variables.isdisjoint(loop.start.free | loop.stop.free):
+                count = Facts().simplify(loop.stop - loop.start)
+                values[loop.var] = loop.start + (var := build.loop_var(loop.var.name, 0, count))
+                loops.append(For(var, build.const(0), count, ()))
+            else:
+                loops.append(replace(loop, start=replacing(values)(loop.start), stop=replacing(values)(loop.stop)))
+        return self.with_values(values, loops) if values else self
+
+    def narrowed(self, var: Var, others: Iterable[Var] = ()) -> "Sum":
+        """A condition that bounds the variable, perhaps by some `others` outside it, becomes an end of its loop."""
+        (loop,) = (loop for loop in self.loops if loop.var is var)
+        unwanted = {each.var for each in self.loops}.difference(others)
+        start, stop, remaining = loop.start, loop.stop, []
+        for condition in self.conditions:
+            atoms, offset = inequality(condition) or ({}, 0)
+            scale, rest = atoms.pop(var, 0), build.affine(atoms.items(), offset)
+            if not scale or condition.tensors or rest.free & unwanted or max(map(abs, rest.bounds)) >= NO_OVERFLOW:
+                remaining.append(condition)
+            elif scale > 0:
+                start = build.maximum(start, -(rest // scale))
+            else:
+                stop = build.minimum(stop, rest // -scale + 1)
+        loops = (replace(each, start=start, stop=stop) if each is loop else each for each in self.loops)
+        return Sum(tuple(loops), tuple(remaining), self.store)
+
+    @property
+    def term(self) -> Expr:
+        """Its value, or 0 where a condition fails."""
+        return reduce(lambda value, test: build.select(test, value, 0), reversed(self.conditions), self.store.value)
+
+    def block(self) -> Block:
+        body: Block = (self.store,)
+        for condition in reversed(self.conditions):
+            body = guarded(condition, *body)
+        return wrap(self.loops, body)
+
+
+def tests_in(condition: Expr) -> list[Expr]:
+    """Those that must all hold, in the order of evaluation. An `and` that guards a load is a `Select`."""
+    match condition:
+        case Select(first, second, Const(False)):
+            return tests_in(first) + tests_in(second)
+    return list(build.conjuncts(condition))
+
+
+class Factor(NamedTuple):
+    """`op` is mul or div, or for a condition, if."""
+
+    op: str
+    value: Expr
+
+
+def factors_of(node: Expr) -> list[Factor]:
+    match node:
+        case Apply("mul", (x, y)) if x is not y:
+            return factors_of(x) + factors_of(y)
+        case Apply("div", (x, y)):
+            return [*factors_of(x), Factor("div", y)]
+        case Apply("neg", (x,)):
+            return [*factors_of(x), Factor("mul", build.const(-1, node.dtype))]
+        case Select(condition, then, Const(0)) if not condition.tensors and isinstance(then, Apply):
+            return [*(Factor("if", test) for test in build.conjuncts(condition)), *factors_of(then)]
+    return [Factor("mul", node)]
+
+
+def product_of(factors: Sequence[Factor], value: Expr) -> Expr:
+    """The factors stay inside the conditions."""
+    for op in "mul", "div":
+        value = reduce(partial(build.apply, op), (factor.value for factor in factors if factor.op == op), value)
+    return build.select(build.all_of(factor.value for factor in factors if factor.op == "if"), value, 0)
