@@ -13,6 +13,7 @@ from gradpipe.passes.arithmetic import regroup
 from gradpipe.passes.fusion import merge
 from gradpipe.passes.loops import unroll
 from gradpipe.passes.memory import scalars
+from gradpipe.passes.sums.terms import Sum
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -26,6 +27,14 @@ def off_by_one(right):
 
 def without_the_last_step(right):
     return lambda loop: right(replace(loop, stop=loop.stop - 1))
+
+
+def one_term_more(right):
+    def narrowed(*arguments):
+        *outer, inner = (whole := right(*arguments)).loops
+        return replace(whole, loops=(*outer, replace(inner, stop=inner.stop + 1)))
+
+    return narrowed
 
 
 def never_conflicting(right):
@@ -52,6 +61,7 @@ def without_barriers(right):
 FAULTS = {
     "checks": (0, Facts, "at_least", off_by_one, {"simplify"}),
     "loops": (0, unroll, "unrolled", without_the_last_step, {"unroll_reductions"}),
+    "sums": (0, Sum, "narrowed", one_term_more, {"reindex_sums"}),
     "fusion": (0, merge, "aligned_axes", never_conflicting, {"merge_nests", "make_kernels"}),
     "memory": (22, scalars.Forwarder, "branch", forgetting_conditions, {"forward_scalars", "unroll_reductions"}),
     "arithmetic": (11, regroup, "split_off", losing_the_sign, {"hoist_signs"}),

@@ -437,6 +437,16 @@ class Author:
         factors = [self.shifted(self.operand(scope, [n for _, n in side]), [i for i, _ in side]) for side in axes]
         forms = ["0.1 * sum({} * {}{})"] * 3 + ["tanh(sum({} * {}{}))", "0.1 * sum(sin({}) * {}{})"]
         forms += ["sum(exp(-({} - {}) ** 2){}) / 9", "tanh(logsumexp({} + {}{}))", "tanh(max({} * {}{}))"]
+        if self.chance(0.3):
+            tests = [
+                "({i} - {k}) % 2 == 0",
+                "({i} + {k} - 4) % 3 == 0",
+                "{k} <= {i}",
+                "{k} > {i} + 1",
+                "{k} == {i} - 1",
+            ]
+            clauses += " if " + self.pick(tests).format(i=self.pick(index), k=k)
+            forms = ["0.1 * sum({} * {}{})", "0.1 * sum({1}{2})"]
         return self.define(scope, shape, index=index, expr=self.pick(forms).format(*factors, clauses))
 
     def scan(self, scope):

@@ -7,6 +7,7 @@ from itertools import product
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import is_safe
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.nests import corners, facts_in, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import FLOAT64
@@ -110,11 +111,11 @@ def from_totals(triangle: Sum, along: For, scope: Scope, setting: Setting) -> Bl
     stop = furthest(inner.stop, along, "min") if is_rising else inner.stop
     if start is None or stop is None or along.var in start.free | stop.free | triangle.term.free:
         return ()
-    count = build.trip_count(start, stop)
+    count = Facts().simplify(stop - start)
     step = For(build.loop_var(inner.var.name, 0, count), build.const(0), count, ())
     loops = [step if loop is along else loop for loop in kept]
     term = triangle.with_values({inner.var: start + step.var if is_rising else stop - 1 - step.var}, loops).term
-    shape = tuple(count + 1 if loop is along else loop.stop - loop.start for loop in kept)
+    shape = tuple(build.maximum(count, 0) + 1 if loop is along else loop.stop - loop.start for loop in kept)
     is_known = sizes_in(count) <= sizes_in(along.start, along.stop) or setting.is_estimated(count)
     is_small = is_known and setting.typical(count) <= 2 * setting.trips(along) and all(map(scope.can_shape, shape))
     if not (is_small and is_safe(term, facts_in(loops))):
