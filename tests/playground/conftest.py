@@ -20,7 +20,8 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="package")
+# No wider: while Playwright is open its event loop counts as running, and other tests could not start theirs.
+@pytest.fixture(scope="module")
 def browser():
     """The headless shell opens a page for less than half the work, since it has no window to build."""
     chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
@@ -30,7 +31,7 @@ def browser():
         yield browser
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def tab(browser):
     """Tests share it, since a new one costs more than most of them."""
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
