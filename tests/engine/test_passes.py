@@ -175,6 +175,32 @@ HAZARD = (
     {"N": 64, "T": 500},
     [(35, 41), (1, 1), (3, 0)],
 )
+RING = (
+    {"x": ["H", "W"]},
+    {
+        "y": mapped(
+            "ij",
+            "HW",
+            "x[(i + H - 1) % H, (j + 2) % W] * x[max(i - 1, 0), min(j + 3, W - 1)] + x[clamp(i - j, 0, H - 1), j]"
+            " + sum(x[i, u % W] * u for u in range(j - 1, j + 2))",
+        )
+    },
+    {"H": 200, "W": 200},
+    [(35, 41), (1, 1), (3, 0), (2, 17)],
+)
+MEMORY = (
+    {"x": ["B", "T", "H"], "w": ["H", "H"]},
+    {
+        "y": mapped(
+            "btj",
+            "BTH",
+            "tanh(x[b,t,j] + (sum(y[b,t-1,k] * w[k,j] for k in range(H)) / 9 if t > 0 else 0))",
+            kind="scan",
+        )
+    },
+    {"B": 32, "T": 50, "H": 64},
+    [(19, 5, 33), (1, 1, 1), (0, 3, 2), (3, 0, 2)],
+)
 GROUPS = (
     {"x": ["N", "C", "W"], "g": ["C"]},
     {
@@ -241,6 +267,8 @@ PROGRAMS = {
     "scaled": (SCALED, "tabulate drop_copies"),
     "masked": (MASKED, "normalise_contractions"),
     "hazard": (HAZARD, "reindex_sums"),
+    "ring": (RING, "respell"),
+    "memory": (MEMORY, "distribute"),
     "window": (WINDOW, "crop"),
     "product": (PRODUCT, "pack_factors pack_panels"),
     "offsets": (OFFSETS, "sum_factors_first"),
@@ -249,7 +277,7 @@ PROGRAMS = {
     "energy": (ENERGY, "recompute_pairs use_reciprocals"),
     "choice": (CHOICE, "cut_deep_choices multiply_out_powers hoist_checks remove_dead_code"),
 }
-SPECIALISED = "warp", "masked", "product"
+SPECIALISED = "warp", "ring", "masked", "product"
 # What the programs were sized for. With other vectors the cost model may rightly prefer other plans.
 MACHINE = Machine(vector_bytes=64, registers=32, cheap_masks=True, cache_bytes=2**20, cores=2, reruns=True)
 

@@ -24,12 +24,14 @@ REINDEXED = [
     "sum(exp(x[n, d]) for n in range(i + 1, N))",
     "sum(x[n, d] for n in range(2, N) if n <= i + 3 and g[n] > 0)",
     "sum(edged[n, d] if n >= i - 2 else 0 for n in range(N + 1))",
+    "sum(x[n, d] * x[i, d] for n in range(N) if abs(n - i) < 4)",
     f"sum(edged[(i - r) // 2, c] * w[r, c, d] {TAPS} if (i - r) % 2 == 0)",
     f"sum(x[(i + 2 * r - 4) // 3, c] * w[r, c, d] * i {TAPS} if (i + 2 * r - 4) % 3 == 0 and 4 <= i + 2 * r < 3 * N)",
 ]
 NORMALISED = [
     f"sum(x[i + r - 1, c] * w[r, c, d] {TAPS} if 0 <= i + r - 1 < N)",
     "sum(x[i + r, c] * w[r + 1, c, d] if 0 <= i + r < N else 0 for c in range(D) for r in range(-1, 2))",
+    "sum(x[i, a] * p[a, d] / 3 + edged[i, a] * w[1, d, a] for a in range(D))",
     "sum(x[i, a] * p[a, b] * p[b, d] for a in range(D) for b in range(1, D))",
     "sum(x[i, a] * p[a, b] * x[i, b] / (2 + d) for a in range(D) for b in range(D))",
 ]

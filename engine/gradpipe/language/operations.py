@@ -158,6 +158,15 @@ def by_squaring(base: Expr, n: int) -> Expr:
     return root * root * base if n % 2 else root * root
 
 
+def clamp(use: Use, x: Value, low: Value, high: Value) -> Value:
+    return promoted(arithmetic_type(x, low, high), clamped, x, low, high)
+
+
+def clamped(x: Expr, low: Expr, high: Expr) -> Expr:
+    """An integer's bounds are plain to see in a minimum and a maximum. A float's slope at a tie needs its own rule."""
+    return build.minimum(build.maximum(x, low), high) if x.dtype == INT else build.apply("clamp", x, low, high)
+
+
 def lerp(use: Use, a: Value, b: Value, t: Value) -> Value:
     return promoted(arithmetic_type(a, b, t), interpolated, a, b, t)
 
@@ -274,7 +283,7 @@ OPERATIONS = {
     "angle": Operation(lambda use, x: use.scalar("atan2", Value.literal(0), x), 1, makes_floats=True),
     "isnan": Operation(comparison(lambda x: build.apply("ne", x, x)), 1),
     "isinf": Operation(comparison(is_infinite), 1),
-    "clamp": Operation(primitive("clamp", arithmetic_type), 3),
+    "clamp": Operation(clamp, 3),
     "lerp": Operation(lerp, 3),
     "logaddexp": Operation(folded(primitive("logaddexp", float_type)), None, makes_floats=True),
     **{name: Operation(folded(primitive(name, shared_type)), None) for name in ("min", "max")},

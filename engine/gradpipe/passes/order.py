@@ -17,6 +17,7 @@ from gradpipe.passes.loops.calls import lower_calls
 from gradpipe.passes.loops.distribute import distribute, order_loops
 from gradpipe.passes.loops.gathers import scatter_to_gather
 from gradpipe.passes.loops.interchange import sink_loops
+from gradpipe.passes.loops.spellings import respell
 from gradpipe.passes.loops.unroll import unroll_reductions
 from gradpipe.passes.memory.aliases import drop_copies
 from gradpipe.passes.memory.choices import cut_deep_choices
@@ -39,6 +40,7 @@ PREPARE: tuple[Pass, ...] = (
     cut_deep_choices,
     simplify,
     hoist_checks,
+    respell,
     unroll_reductions,
     simplify,
     shorten_recurrences,

@@ -3,6 +3,7 @@
 A reduction's result becomes a tensor on the way. Before differentiation, that is what saves it for the adjoint.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 
@@ -13,9 +14,11 @@ from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest, is_guarded, is_read_from_data, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement, pinned
 from gradpipe.ir.expr import Tensor, Var, union
-from gradpipe.ir.rewrite import at_row, relocate, with_body
-from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, walk
+from gradpipe.ir.rewrite import at_row, rehoused, relocate, with_body
+from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement, loads, may_fail, walk
 from gradpipe.passes.setting import Setting
+
+MATRIX = 256  # elements
 
 
 def distribute(program: Program, setting: Setting) -> Program:
@@ -25,7 +28,35 @@ def distribute(program: Program, setting: Setting) -> Program:
         for j: t += a[i, j]                 for i: y[i] = exp(t[i])
         y[i] = exp(t)
     """
-    return each_statement(program, split)
+
+    def rule(statement: Statement, scope: Scope) -> Iterable[Statement]:
+        return in_step(statement, scope, setting) or map(unswitched, split(statement, scope))
+
+    return each_statement(program, rule)
+
+
+def in_step(statement: Statement, scope: Scope, setting: Setting) -> Block:
+    """for b: for t: h[b, t] = w @ h[b, t - 1]  ->  for t: for b: ..., so that each step is a matrix product."""
+    box = Nest.of(statement)
+    if len(box.loops) != 2 or not box.is_box or any(map(is_guarded, box.loops)) or may_fail(statement):
+        return ()
+    rows, steps = box.loops
+    is_sequential = dependence(statement).is_sequential
+    shared = (n.tensor for n in loads(box.body) if len(n.args) > 1 and n.free.isdisjoint(box.vars))
+    has_matrix = any(t not in changes(statement).tensors and setting.elements(t.shape) >= MATRIX for t in shared)
+    if not (has_matrix and is_sequential(steps.var)) or is_sequential(rows.var):
+        return ()
+    inner = split(replace(rows, body=box.body, locals=steps.locals), replace(scope, loops=(*scope.loops, steps)))
+    return rehoused(replace(steps, body=(statement,), locals=()), map(unswitched, inner))
+
+
+def unswitched(statement: Statement) -> Statement:
+    """for i: if c: for j: S  ->  if c: for i: for j: S, so that the loops are one nest."""
+    match statement:
+        case For(body=(If(condition, (For(),) as body),)) if changes(statement).spare(condition):
+            if not (condition.reads_array or condition.may_fault or is_guarded(statement)):
+                return If(condition, (replace(statement, body=body),))
+    return statement
 
 
 def split(statement: Statement, scope: Scope) -> Block:

@@ -12,13 +12,14 @@ from gradpipe.ir.statements import Block, For, Loop, Program, Store, index_over,
 from gradpipe.passes.setting import Setting
 
 SHORT_AXIS, WORTH_A_VECTOR = 15, 4
+OFTEN = 16  # updates of each element
 
 
 def lay_out(program: Program, setting: Setting) -> Program:
     """w[i, j, r, s]  ->  w[i, r, s, j], for an intermediate whose `r` and `s` are short.
 
     Not so if the data ends in such an axis too, as colours do: then nests walk both alike.
-    A scatter's target gets a dense axis last, so that each of its terms updates a vector.
+    What is updated many times, as by a scatter, gets a dense axis last, so that each term updates a vector.
     """
     data = [*(parameter.tensor for parameter in program.parameters), *program.outputs]
     shared = {tail[-1] for tensor in data if (tail := short_tail(tensor)) and len(tail) < len(tensor.shape)}
@@ -41,7 +42,7 @@ def lay_out(program: Program, setting: Setting) -> Program:
 
 
 def dense_axes(block: Block, loops: tuple[For | Loop, ...], setting: Setting) -> Iterator[tuple[Tensor, int]]:
-    """Tensors that are often scattered into by their last axis, with an axis that a loop walks meanwhile."""
+    """Tensors whose last axis is often scattered into, or updated by component, with an axis that a loop walks."""
     for statement in block:
         match statement:
             case Store(tensor, (*leading, last), _, "add") if last.reads_array:
@@ -54,6 +55,9 @@ def dense_axes(block: Block, loops: tuple[For | Loop, ...], setting: Setting) ->
                 ]
                 if walked and prod(trips.values()) >= 2 * setting.elements(tensor.shape):
                     yield tensor, walked[-1]
+            case Store(tensor, (*_, Var(), Const()), _, "add") if len(short_tail(tensor)) == 1:
+                if prod(setting.ranges(loops).values()) >= OFTEN * setting.elements(tensor.shape):
+                    yield tensor, len(tensor.shape) - 2
             case For() | Loop():
                 yield from dense_axes(statement.body, (*loops, statement), setting)
             case _:

@@ -20,7 +20,7 @@ from gradpipe.ir.analysis.evaluation import is_safe
 from gradpipe.ir.analysis.nests import Nest, facts_in, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Expr, Tensor, ordered, union
+from gradpipe.ir.expr import Apply, Expr, Tensor, ordered, union
 from gradpipe.ir.rewrite import replacing
 from gradpipe.ir.statements import (
     Block,
@@ -51,7 +51,7 @@ def normalise_contractions(program: Program, setting: Setting) -> Program:
     def rule(statement: Statement, scope: Scope) -> Block:
         if not ((found := Sum.of(statement, scope)) and len(found.loops) > 2 and (box := as_box(found.from_zero()))):
             return (statement,)
-        if steps := in_two_steps(box, scope, setting):
+        if steps := one_by_one(box, setting) or in_two_steps(box, scope, setting):
             return tuple(part for step in steps for part in rule(step, scope))
         return in_normal_form(box, scope, setting, misjudged) or (statement,)
 
@@ -73,6 +73,16 @@ def as_box(whole: Sum) -> Sum | None:
             ragged += build.conjuncts(build.within(var, loop.start, loop.stop))
             loops[depth] = For(var, build.const(0), extents[loop.var], ())
     return replace(whole, conditions=(*whole.conditions, *ragged)).with_values(wider, loops)
+
+
+def one_by_one(box: Sum, setting: Setting) -> Block:
+    """y += a * b + c * d  ->  y += a * b;  y += c * d. A difference stays whole, since its terms may cancel."""
+    value, long = box.store.value, [loop for loop in box.kept if setting.trips(loop) >= LEAST_SIDE]
+    if not (isinstance(value, Apply) and value.op == "add" and prod(map(setting.trips, box.summed)) >= LEAST_SIDE):
+        return ()
+    if not all(any(two_sides(factors_of(term), long)) for term in value.args):
+        return ()
+    return tuple(s for term in value.args for s in replace(box, store=replace(box.store, value=term)).block())
 
 
 def in_two_steps(box: Sum, scope: Scope, setting: Setting) -> Block:

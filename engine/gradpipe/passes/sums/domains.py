@@ -27,7 +27,7 @@ def reindex_sums(program: Program, setting: Setting) -> Program:
             return (statement,)
         whole = found.unmasked()
         rewritten = at_match(whole, setting) or over_quotients(whole, scope) or running(whole, scope, setting)
-        return rewritten or (statement,)
+        return rewritten or banded(whole, setting) or (statement,)
 
     return each_statement(program, rule)
 
@@ -43,6 +43,15 @@ def at_match(whole: Sum, setting: Setting) -> Block:
                 rest = whole.with_values({loop.var: value}, others)
                 return replace(rest, conditions=(build.within(value, loop.start, loop.stop), *rest.conditions)).block()
     return ()
+
+
+def banded(whole: Sum, setting: Setting) -> Block:
+    """for t: for s: if t - 9 < s <= t: S  ->  for t: for s in range(max(t - 8, 0), t + 1): S"""
+    *outer, inner = whole.loops
+    band = whole.narrowed(inner.var, (loop.var for loop in outer))
+    has_two_ends = all(end.free.intersection(loop.var for loop in outer) for end in band.loops[-1].expressions())
+    is_cut = len(band.conditions) < len(whole.conditions) and setting.trips(inner) >= LONG_LOOP
+    return band.block() if inner in whole.summed and has_two_ends and is_cut else ()
 
 
 def over_quotients(whole: Sum, scope: Scope) -> Block:

@@ -10,7 +10,7 @@ from gradpipe.ir.analysis.facts import Facts, inequality
 from gradpipe.ir.analysis.nests import is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope
 from gradpipe.ir.dtypes import FLOATS, NO_OVERFLOW
-from gradpipe.ir.expr import Apply, Const, Expr, Select, Var, union
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Select, Var, union
 from gradpipe.ir.rewrite import replacing
 from gradpipe.ir.statements import Block, For, If, Statement, Store, guarded, may_fail
 
@@ -86,7 +86,7 @@ class Sum:
         for condition in self.conditions:
             atoms, offset = inequality(condition) or ({}, 0)
             scale, rest = atoms.pop(var, 0), build.affine(atoms.items(), offset)
-            if not scale or condition.tensors or rest.free & unwanted or max(map(abs, rest.bounds)) >= NO_OVERFLOW:
+            if not scale or condition.tensors or rest.free & unwanted or not is_small(rest):
                 remaining.append(condition)
             elif scale > 0:
                 start = build.maximum(start, -(rest // scale))
@@ -112,7 +112,15 @@ def tests_in(condition: Expr) -> list[Expr]:
     match condition:
         case Select(first, second, Const(False)):
             return tests_in(first) + tests_in(second)
-    return list(build.conjuncts(condition))
+        case Apply("and", (one, other)):
+            return tests_in(one) + tests_in(other)
+        case Apply("lt" | "le" as op, (Apply("abs", (Affine(exact=True) as gap,)), limit)) if is_small(gap):
+            return [build.apply(op, side, limit) for side in (gap, -gap)]
+    return [condition]
+
+
+def is_small(integer: Expr) -> bool:
+    return max(map(abs, integer.bounds)) < NO_OVERFLOW
 
 
 class Factor(NamedTuple):
