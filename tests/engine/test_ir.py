@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from programs import compiler
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.evaluation import is_safe
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.interpreter import Machine, interpret
@@ -107,6 +108,13 @@ def test_the_interpreter_notices_a_race_that_only_a_run_shows():
 def test_reverse_mode_needs_single_assignment():
     with pytest.raises(MalformedError, match="written after it is read"):
         verify_single_assignment((*fill(Z, 0), *nest([K], [N], Store(Y, (K,), Z[K])), *fill(Z, 1)), {Z})
+
+
+def test_what_nested_guards_share_is_judged_once():
+    for value, expected in (X[K], False), (build.select(K < N, X[K], 0), True):
+        for k in range(60):
+            value = build.select(value > k, 2 * value, 0)
+        assert is_safe(value, Facts()) == expected
 
 
 def test_a_view_joins_axes():

@@ -4,9 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzz.checked import CheckedCompiler
 from programs import OPTIONAL, compiled_without, compiler, pipeline
 
+from gradpipe.cpu.host import host
+from gradpipe.language.models import parse_pipeline
+from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.variants import Variant
+from gradpipe.settings import EngineSettings
 
 INPUTS = {
     "x": ["N", "D"],
@@ -58,6 +63,35 @@ def test_a_rewritten_sum(expr):
         result, wanted = (program.gradient(arrays, seed) for program in (fast, bare))
         for name, array in (wanted.outputs | wanted.gradients).items():
             np.testing.assert_allclose((result.outputs | result.gradients)[name], array, atol=1e-9, err_msg=name)
+
+
+def scatter(over, at, shape, expr):
+    return {"y": {"kind": "scatter", "over": over, "at": at, "shape": shape, "expr": expr}}
+
+
+TWO_PRODUCTS = "a[i, k] * x[k, d] + a[k, i] * edged[k, d]"
+
+
+@pytest.mark.parametrize(
+    ("body", "n", "d"),
+    [
+        (stages(f"sum({TWO_PRODUCTS} for k in range(i + 1) if a[i - k, i] > 0)"), 4, 2),
+        (stages(f"sum({TWO_PRODUCTS} for k in range(max(i - 1, 0), i + 1))"), 60, 1),
+        (stages("sum(sin(k + i) * cos(k * d) * x[i, d] for k in range(most, -2))"), 2, 2),
+        (stages("sum(a[i, k] * x[k, D - 1] * x[k, d] for k in range(N) if k >= d)"), 3, 0),
+        (scatter(["i in range(N + 2)", "k in range(i, N)"], ["i"], ["N"], "a[k, k]"), 4, 2),
+        (scatter(["i in range(N)", "k in range(min(i + most, N))"], ["i"], ["N"], "a[k, k]"), 4, 2),
+        (scatter(["i in range(N) if i < D", "r in range(5) if (i - r) % 2 == 0"], ["i"], ["D"], "edged[i - r, r]"), 5, 2),
+    ],
+)
+def test_a_sum_reaches_no_element_and_takes_no_steps_that_its_ranges_leave_out(body, n, d):
+    """The checked compiler interprets the program after each pass, and counts its operations."""
+    inputs = {name: INPUTS[name] for name in ("x", "edged")} | {"a": ["N", "N"], "most": {"shape": [], "dtype": "int64"}}
+    parsed = parse_pipeline(pipeline(inputs, body, dtype="float64", estimates={"N": 256, "D": 256, "most": 9}))
+    checked = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, host().machine, False, False, 1e-9)
+    checked.setting = replace(checked.setting, may_assume=True)
+    x, a = (np.random.default_rng(0).normal(size=(n, columns)) for columns in (d, n))
+    CompiledPipeline(parsed, checked).forward({"x": x, "edged": x, "a": a, "most": 2**63 - 1})
 
 
 def test_a_running_total_is_as_accurate_as_any_sum():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradpipe.ir.analysis.facts import Facts
+from gradpipe.ir.analysis.facts import NESTED_ASSUMPTIONS, Facts
 from gradpipe.ir.expr import Apply, Const, Expr, Load, Require, Select, nodes
 from gradpipe.ir.operators import OPERATORS
 from gradpipe.ir.statements import Block, For, Loop, has_check
@@ -68,17 +68,17 @@ def path_cost(*roots: Expr) -> float:
 
 def is_safe(value: Expr, facts: Facts) -> bool:
     """Whether it may be evaluated wherever the facts hold."""
-    seen: set[Expr] = set()
-
-    def visit(node: Expr) -> bool:
-        if node in seen or not node.tensors:
-            return True
-        seen.add(node)
+    waiting, seen = [(value, facts)], set[tuple[Expr, Facts]]()
+    while waiting:
+        node, known = step = waiting.pop()
+        if step in seen or not node.tensors:
+            continue
+        seen.add(step)
         match node:
-            case Select(condition, then, Const()):  # a guarded load, as at a zero boundary
-                return visit(condition) and is_safe(then, facts.assuming(condition))
-            case Load(tensor, index) if not facts.holds(is_inside(index, tensor.shape)):
+            case Select(condition, then, Const()) if known.depth - facts.depth < NESTED_ASSUMPTIONS:
+                waiting += (condition, known), (then, known.assuming(condition))  # as at a zero boundary
+            case Load(tensor, index) if not known.holds(is_inside(index, tensor.shape)):
                 return False
-        return all(map(visit, node.args))
-
-    return not value.may_fault and visit(value)
+            case _:
+                waiting += ((arg, known) for arg in node.args)
+    return not value.may_fault

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, INT
+from gradpipe.ir.dtypes import BOOL, INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Require, Select, Var, nodes
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import rebuild
@@ -14,6 +14,11 @@ Inequality = tuple[dict[Expr, int], int]
 PROOF_STEPS = 200
 LEARNT_PARTS = 16  # of one condition
 NESTED_ASSUMPTIONS = 8  # each can double the work on a shared subexpression
+
+
+def is_small(*integers: Expr) -> bool:
+    """Whether these can be added and subtracted without wrapping."""
+    return all(abs(end) < NO_OVERFLOW for integer in integers for end in integer.bounds)
 
 
 def difference(larger: Expr, smaller: Expr, slack: int = 0) -> Inequality:

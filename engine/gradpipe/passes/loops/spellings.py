@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import is_guarded
+from gradpipe.ir.analysis.facts import is_small
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load
 from gradpipe.ir.rewrite import bottom_up, map_expressions, substitute
@@ -20,10 +20,9 @@ def respell(program: Program, setting: Setting) -> Program:
 def as_offsets(loop: Statement, scope: Scope) -> Block:
     """for u in range(i, i + 3): x[u]  ->  for r in range(3): x[i + r]"""
     outer = {each.var for each in scope.loops}
-    if not isinstance(loop, For) or outer.isdisjoint(loop.start.free) or is_guarded(loop):
+    if not isinstance(loop, For) or outer.isdisjoint(loop.start.free) or loop.start.tensors | loop.stop.tensors:
         return (loop,)
-    is_exact = all(end.exact and not end.tensors for end in loop.expressions() if isinstance(end, Affine))
-    if not (is_exact and scope.can_shape(count := loop.stop - loop.start)) or loop.start.tensors:
+    if not (is_small(loop.start, loop.stop) and scope.can_shape(count := loop.stop - loop.start)):
         return (loop,)
     var = build.loop_var(loop.var.name, 0, count)
     body = substitute(loop.body, {loop.var: loop.start + var})

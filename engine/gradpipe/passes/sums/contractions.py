@@ -35,7 +35,6 @@ from gradpipe.ir.statements import (
     raising,
     with_notice,
 )
-from gradpipe.ir.views import is_inside
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.sums.terms import Factor, Sum, factors_of, product_of
 
@@ -49,9 +48,10 @@ def normalise_contractions(program: Program, setting: Setting) -> Program:
     misjudged = Tensor("not_finite", INT)
 
     def rule(statement: Statement, scope: Scope) -> Block:
-        if not ((found := Sum.of(statement, scope)) and len(found.loops) > 2 and (box := as_box(found.from_zero()))):
+        found = Sum.of(statement, scope)
+        if not (found and len(found.loops) > 2 and (box := as_box(whole := found.from_zero()))):
             return (statement,)
-        if steps := one_by_one(box, setting) or in_two_steps(box, scope, setting):
+        if steps := (adds_products(box, setting) and one_by_one(whole)) or in_two_steps(box, scope, setting):
             return tuple(part for step in steps for part in rule(step, scope))
         return in_normal_form(box, scope, setting, misjudged) or (statement,)
 
@@ -72,17 +72,24 @@ def as_box(whole: Sum) -> Sum | None:
             wider[loop.var] = var = build.loop_var(loop.var.name, 0, extents[loop.var])
             ragged += build.conjuncts(build.within(var, loop.start, loop.stop))
             loops[depth] = For(var, build.const(0), extents[loop.var], ())
-    return replace(whole, conditions=(*whole.conditions, *ragged)).with_values(wider, loops)
+    return replace(whole, conditions=(*ragged, *whole.conditions)).with_values(wider, loops)
 
 
-def one_by_one(box: Sum, setting: Setting) -> Block:
-    """y += a * b + c * d  ->  y += a * b;  y += c * d. A difference stays whole, since its terms may cancel."""
-    value, long = box.store.value, [loop for loop in box.kept if setting.trips(loop) >= LEAST_SIDE]
-    if not (isinstance(value, Apply) and value.op == "add" and prod(map(setting.trips, box.summed)) >= LEAST_SIDE):
-        return ()
-    if not all(any(two_sides(factors_of(term), long)) for term in value.args):
-        return ()
-    return tuple(s for term in value.args for s in replace(box, store=replace(box.store, value=term)).block())
+def adds_products(box: Sum, setting: Setting) -> bool:
+    long = [loop for loop in box.kept if setting.trips(loop) >= LEAST_SIDE]
+    is_deep = prod(map(setting.trips, box.summed)) >= LEAST_SIDE
+    return is_deep and all(any(two_sides(factors_of(term), long)) for term in addends(box.store.value))
+
+
+def addends(value: Expr) -> tuple[Expr, ...]:
+    """A difference stays whole, since its terms may cancel."""
+    return value.args if isinstance(value, Apply) and value.op == "add" else ()
+
+
+def one_by_one(whole: Sum) -> Block:
+    """y += a * b + c * d  ->  y += a * b;  y += c * d"""
+    parts = (replace(whole, store=replace(whole.store, value=term)) for term in addends(whole.store.value))
+    return tuple(statement for part in parts for statement in part.block())
 
 
 def in_two_steps(box: Sum, scope: Scope, setting: Setting) -> Block:
@@ -129,6 +136,9 @@ def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) 
     if not (splits := list(two_sides(inner, long))):
         return ()
 
+    def loops_of(value: Expr) -> list[For]:
+        return [loop for loop in loops if loop.var in value.free]
+
     def elements(side: list[Factor]) -> float:
         return prod(setting.trips(loop) for loop in loops if any(loop.var in factor.value.free for factor in side))
 
@@ -140,9 +150,9 @@ def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) 
         return ()
     one, shape = build.const(1, store.value.dtype), [loop.stop for loop in kept]
     sides = [product_of(side, one) for side in (left, right)]
-    parts = (*sides, *(factor.value for factor in outer))
-    is_valid = all(is_safe(part, facts_in(loops)) for part in parts) and all(map(scope.can_shape, shape))
-    if not (is_valid and facts_in(kept).holds(is_inside(store.index, store.tensor.shape))):
+    is_valid = all(is_safe(side, facts_in(loops_of(side))) for side in sides)  # it is read even if the others are empty
+    is_valid &= all(is_safe(factor.value, facts_in(loops)) for factor in outer)
+    if not (is_valid and box.stores_inside and all(map(scope.can_shape, shape))):
         return ()
 
     # 0 times inf is NaN, so what a masked factor meets must be finite.
@@ -151,8 +161,7 @@ def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) 
         if any(factor.op == "if" for factor in side):
             zero = Tensor("zero_if_finite", one.dtype)
             term = Store(zero, (), 0 * build.apply("stop_gradient", other), "add")
-            summing = wrap([loop for loop in loops if loop.var in other.free], [term])
-            testing += (*fill(zero, 0), *summing, raising(misjudged, ~build.equal(zero[()], 0)))
+            testing += (*fill(zero, 0), *wrap(loops_of(other), [term]), raising(misjudged, ~build.equal(zero[()], 0)))
     if not outer:
         return (*testing, *wrap(loops, [replace(store, value=sides[0] * sides[1])]))
     total, index = replace(store.tensor, dtype=one.dtype, shape=tuple(shape)), tuple(loop.var for loop in kept)

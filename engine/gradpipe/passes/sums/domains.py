@@ -15,7 +15,7 @@ from gradpipe.ir.expr import Affine, Apply, Const, Expr
 from gradpipe.ir.rewrite import Index
 from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill
 from gradpipe.passes.setting import Setting, sizes_in
-from gradpipe.passes.sums.terms import Sum
+from gradpipe.passes.sums.terms import Sum, length
 
 LONG_LOOP = 32  # vectors run through a shorter one as fast as any rewrite would
 WIDEST_MARGIN = 64  # terms that fall beyond the ends of an axis are computed too, and dropped
@@ -26,8 +26,8 @@ def reindex_sums(program: Program, setting: Setting) -> Program:
         if not (found := Sum.of(statement, scope)):
             return (statement,)
         whole = found.unmasked()
-        rewritten = at_match(whole, setting) or over_quotients(whole, scope) or running(whole, scope, setting)
-        return rewritten or banded(whole, setting) or (statement,)
+        rewritten = at_match(whole, setting) or over_quotients(whole, scope, setting)
+        return rewritten or running(whole, scope, setting) or banded(whole, setting) or (statement,)
 
     return each_statement(program, rule)
 
@@ -54,7 +54,7 @@ def banded(whole: Sum, setting: Setting) -> Block:
     return band.block() if inner in whole.summed and has_two_ends and is_cut else ()
 
 
-def over_quotients(whole: Sum, scope: Scope) -> Block:
+def over_quotients(whole: Sum, scope: Scope, setting: Setting) -> Block:
     """for i: for r: if (i - r) % 2 == 0: y[i] += x[(i - r) // 2] * w[r]
 
     ->  for q: for r: t[2 * q + r] += x[q] * w[r];  for i: y[i] += t[i]
@@ -65,14 +65,16 @@ def over_quotients(whole: Sum, scope: Scope) -> Block:
     loops, values, margins = {loop: loop for loop in whole.loops}, dict[Expr, Expr](), dict.fromkeys(kept, 0)
     for dividend, divisor in exact_divisions(whole.conditions):
         own, ends = [loop for loop in kept if loop.var in dividend.free], corners(dividend, whole.loops)
-        if len(own) == 1 and ends and not margins[loop := own[0]] and (margin := width(dividend, loop, whole)):
+        if len(own) != 1 or not ends or margins[loop := own[0]]:
+            continue
+        if 0 < (margin := width(dividend, loop, whole)) <= min(WIDEST_MARGIN, 2 * setting.trips(loop)):
             start, stop = -(-ends[0] // divisor), ends[1] // divisor + 1
             quotient = build.loop_var("q", start, stop)
             margins[loop], loops[loop] = margin, For(quotient, start, stop, ())
             values |= {dividend % divisor: build.const(0), dividend // divisor: quotient}
             values[loop.var] = loop.var + divisor * quotient - dividend
-    shape = tuple(loop.stop - loop.start + 2 * margins[loop] for loop in kept)
-    if not values or not all(map(scope.can_shape, shape)):
+    shape = tuple(length(loop.start, loop.stop) + 2 * margins[loop] for loop in kept)
+    if not (values and all(map(scope.can_shape, shape)) and whole.stores_inside):
         return ()
     total, index = replace(store.tensor, shape=shape), tuple(loop.var - loop.start + margins[loop] for loop in kept)
     turned = replace(whole, store=replace(store, tensor=total, index=index)).with_values(values, loops.values())
@@ -90,12 +92,11 @@ def exact_divisions(conditions: Sequence[Expr]) -> Iterator[tuple[Expr, int]]:
 
 
 def width(window: Expr, loop: For, whole: Sum) -> int:
-    """The most values that `i + r` can span for one value of the loop's `i`; or 0, if that may be many."""
+    """The most values that `i + r` can span for one value of the loop's `i`; or 0, if it is no such sum."""
     offset = window - loop.var
     if loop.var in offset.free or offset.tensors or not (ends := corners(offset, whole.loops)):
         return 0
-    most = max((ends[1] - ends[0]).bounds[1], 0) + 1
-    return most if most <= WIDEST_MARGIN else 0
+    return max((ends[1] - ends[0]).bounds[1], 0) + 1
 
 
 def running(whole: Sum, scope: Scope, setting: Setting) -> Block:
@@ -120,14 +121,14 @@ def from_totals(triangle: Sum, along: For, scope: Scope, setting: Setting) -> Bl
     stop = furthest(inner.stop, along, "min") if is_rising else inner.stop
     if start is None or stop is None or along.var in start.free | stop.free | triangle.term.free:
         return ()
-    count = Facts().simplify(stop - start)
+    count = Facts().simplify(length(start, stop))
     step = For(build.loop_var(inner.var.name, 0, count), build.const(0), count, ())
     loops = [step if loop is along else loop for loop in kept]
     term = triangle.with_values({inner.var: start + step.var if is_rising else stop - 1 - step.var}, loops).term
-    shape = tuple(build.maximum(count, 0) + 1 if loop is along else loop.stop - loop.start for loop in kept)
+    shape = tuple(build.maximum(count, 0) + 1 if loop is along else length(loop.start, loop.stop) for loop in kept)
     is_known = sizes_in(count) <= sizes_in(along.start, along.stop) or setting.is_estimated(count)
     is_small = is_known and setting.typical(count) <= 2 * setting.trips(along) and all(map(scope.can_shape, shape))
-    if not (is_small and is_safe(term, facts_in(loops))):
+    if not (is_small and triangle.stores_inside and is_safe(term, facts_in(loops))):
         return ()
 
     def after(terms: Expr) -> Index:
@@ -147,5 +148,6 @@ def from_totals(triangle: Sum, along: For, scope: Scope, setting: Setting) -> Bl
 def furthest(end: Expr, loop: For, clamp: str) -> Expr | None:
     """How far the end of a range goes as the loop runs: up if `min` may clamp it, or down if `max` may."""
     parts = end.args if isinstance(end, Apply) and end.op == clamp else (end,)
-    reached = [ends[clamp == "min"] for part in parts if (ends := corners(part, [loop]))]
+    steady = (part for part in parts if not isinstance(part, Affine) or part.exact)
+    reached = [ends[clamp == "min"] for part in steady if (ends := corners(part, [loop]))]
     return reduce(lambda x, y: build.apply(clamp, x, y), reached) if reached else None

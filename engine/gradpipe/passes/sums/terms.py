@@ -6,13 +6,14 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.facts import Facts, inequality
-from gradpipe.ir.analysis.nests import is_guarded, wrap
+from gradpipe.ir.analysis.facts import Facts, inequality, is_small
+from gradpipe.ir.analysis.nests import facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope
-from gradpipe.ir.dtypes import FLOATS, NO_OVERFLOW
+from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Select, Var, union
 from gradpipe.ir.rewrite import replacing
 from gradpipe.ir.statements import Block, For, If, Statement, Store, guarded, may_fail
+from gradpipe.ir.views import is_inside
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Sum:
     def summed(self) -> list[For]:
         return [loop for loop in self.loops if not any(loop.var in part.free for part in self.store.index)]
 
+    @property
+    def stores_inside(self) -> bool:
+        """Whether the result has an element for each turn of the `kept` loops, even for one that adds no term."""
+        return facts_in(self.kept).holds(is_inside(self.store.index, self.store.tensor.shape))
+
     def shaping(self, var: Var) -> list[For]:
         """The loops whose ranges depend on the variable."""
         return [loop for loop in self.loops if var in loop.start.free | loop.stop.free]
@@ -71,7 +77,7 @@ class Sum:
         variables, loops, values = {loop.var for loop in self.loops}, [], dict[Expr, Expr]()
         for loop in self.loops:
             if not build.is_const(loop.start, 0) and variables.isdisjoint(loop.start.free | loop.stop.free):
-                count = Facts().simplify(loop.stop - loop.start)
+                count = Facts().simplify(length(loop.start, loop.stop))
                 values[loop.var] = loop.start + (var := build.loop_var(loop.var.name, 0, count))
                 loops.append(For(var, build.const(0), count, ()))
             else:
@@ -107,6 +113,11 @@ class Sum:
         return wrap(self.loops, body)
 
 
+def length(start: Expr, stop: Expr) -> Expr:
+    """That of a range, or at most 0 for an empty one. Proofs go best with a plain difference, where it can't wrap."""
+    return stop - start if build.is_const(start, 0) or is_small(start, stop) else build.trip_count(start, stop)
+
+
 def tests_in(condition: Expr) -> list[Expr]:
     """Those that must all hold, in the order of evaluation. An `and` that guards a load is a `Select`."""
     match condition:
@@ -117,10 +128,6 @@ def tests_in(condition: Expr) -> list[Expr]:
         case Apply("lt" | "le" as op, (Apply("abs", (Affine(exact=True) as gap,)), limit)) if is_small(gap):
             return [build.apply(op, side, limit) for side in (gap, -gap)]
     return [condition]
-
-
-def is_small(integer: Expr) -> bool:
-    return max(map(abs, integer.bounds)) < NO_OVERFLOW
 
 
 class Factor(NamedTuple):
