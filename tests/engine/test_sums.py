@@ -8,6 +8,7 @@ from fuzz.checked import CheckedCompiler
 from programs import OPTIONAL, compiled_without, compiler, pipeline
 
 from gradpipe.cpu.host import host
+from gradpipe.ir.statements import loops_in
 from gradpipe.language.models import parse_pipeline
 from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.variants import Variant
@@ -65,6 +66,15 @@ def test_a_rewritten_sum(expr):
             np.testing.assert_allclose((result.outputs | result.gradients)[name], array, atol=1e-9, err_msg=name)
 
 
+def checked(body, machine):
+    """It interprets the program after each pass, and so sees a subscript out of bounds."""
+    inputs = {"x": INPUTS["x"], "edged": INPUTS["edged"], "a": ["N", "N"], "most": {"shape": [], "dtype": "int64"}}
+    parsed = parse_pipeline(pipeline(inputs, body, dtype="float64", estimates={"N": 256, "D": 256, "most": 9}))
+    built = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, machine, False, False, 1e-9)
+    built.setting = replace(built.setting, may_assume=machine is not None)
+    return CompiledPipeline(parsed, built)
+
+
 def scatter(over, at, shape, expr):
     return {"y": {"kind": "scatter", "over": over, "at": at, "shape": shape, "expr": expr}}
 
@@ -76,22 +86,34 @@ TWO_PRODUCTS = "a[i, k] * x[k, d] + a[k, i] * edged[k, d]"
     ("body", "n", "d"),
     [
         (stages(f"sum({TWO_PRODUCTS} for k in range(i + 1) if a[i - k, i] > 0)"), 4, 2),
-        (stages(f"sum({TWO_PRODUCTS} for k in range(max(i - 1, 0), i + 1))"), 60, 1),
-        (stages("sum(sin(k + i) * cos(k * d) * x[i, d] for k in range(most, -2))"), 2, 2),
-        (stages("sum(a[i, k] * x[k, D - 1] * x[k, d] for k in range(N) if k >= d)"), 3, 0),
+        (stages("sum(a[i, k] * x[k, D - 1] * x[k, d] for k in range(N) if k >= d - 200)"), 3, 0),
         (scatter(["i in range(N + 2)", "k in range(i, N)"], ["i"], ["N"], "a[k, k]"), 4, 2),
         (scatter(["i in range(N)", "k in range(min(i + most, N))"], ["i"], ["N"], "a[k, k]"), 4, 2),
-        (scatter(["i in range(N) if i < D", "r in range(5) if (i - r) % 2 == 0"], ["i"], ["D"], "edged[i - r, r]"), 5, 2),
+        (
+            scatter(["i in range(N) if i < D", "r in range(5) if (i - r) % 2 == 0"], ["i"], ["D"], "edged[i - r, r]"),
+            5,
+            2,
+        ),
     ],
 )
-def test_a_sum_reaches_no_element_and_takes_no_steps_that_its_ranges_leave_out(body, n, d):
-    """The checked compiler interprets the program after each pass, and counts its operations."""
-    inputs = {name: INPUTS[name] for name in ("x", "edged")} | {"a": ["N", "N"], "most": {"shape": [], "dtype": "int64"}}
-    parsed = parse_pipeline(pipeline(inputs, body, dtype="float64", estimates={"N": 256, "D": 256, "most": 9}))
-    checked = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, host().machine, False, False, 1e-9)
-    checked.setting = replace(checked.setting, may_assume=True)
+def test_a_sum_reaches_no_element_that_its_ranges_leave_out(body, n, d):
     x, a = (np.random.default_rng(0).normal(size=(n, columns)) for columns in (d, n))
-    CompiledPipeline(parsed, checked).forward({"x": x, "edged": x, "a": a, "most": 2**63 - 1})
+    checked(body, host().machine).forward({"x": x, "edged": x, "a": a, "most": 2**63 - 1})
+
+
+def test_a_band_of_two_products_stays_a_band():
+    body = stages(f"sum({TWO_PRODUCTS} for k in range(max(i - 1, 0), i + 1))")
+    program, _ = checked(body, host().machine)._compiler.derived(Variant())
+    inner = [loop for loop in loops_in(program.body) if loop.var.name == "k"]
+    assert inner and all(loop.start.free for loop in inner)
+
+
+@pytest.mark.parametrize("machine", [host().machine, None], ids=["cpu", "cuda"])
+def test_a_range_is_empty_even_if_the_difference_of_its_ends_wraps(machine):
+    body = stages("sum(edged[k, d] * x[i, 0] + edged[k, i] * x[0, d] for k in range(most, -2))")
+    x = np.ones((3, 2))
+    result = checked(body, machine).gradient({"x": x, "edged": x, "a": np.eye(3), "most": 2**63 - 1}, {"y": x})
+    assert not any(array.any() for array in (result.outputs | result.gradients).values())
 
 
 def test_a_running_total_is_as_accurate_as_any_sum():

@@ -97,7 +97,7 @@ def named(name: str, value: Expr, setup: list[Statement]) -> Expr:
 
 
 def trips(loop: For) -> Expr:
-    return build.maximum(loop.stop - loop.start, 0)
+    return build.trip_count(loop.start, loop.stop)
 
 
 def volume(extents: Iterable[Expr]) -> Expr:

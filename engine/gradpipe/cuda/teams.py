@@ -210,7 +210,7 @@ class Team:
         anyone = self.new_register("anyone", BOOL)
         first, step = (statement.stop - 1, -1) if statement.reverse else (statement.start, 1)
         goes_on = statement.expressions()[2] if isinstance(statement, Loop) else TRUE
-        begin = Store(position, (), first), Store(left, (), statement.stop - statement.start)
+        begin = Store(position, (), first), Store(left, (), build.span(statement.start, statement.stop))
         advance = (
             Store(position, (), position[()] + step),
             Store(left, (), left[()] - 1),

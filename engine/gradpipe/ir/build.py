@@ -129,10 +129,14 @@ def after(checked: e.Expr, value: e.Expr) -> e.Expr:
     return select(equal(checked, checked), value, value)
 
 
-def trip_count(start: e.Expr, stop: e.Expr) -> e.Expr:
-    """The length of `range(start, stop)`. Where that is empty, `stop - start` may wrap to any number."""
+def span(start: e.Expr, stop: e.Expr) -> e.Expr:
+    """The length of `range(start, stop)`, or at most 0 if it is empty. There `stop - start` may wrap to any number."""
     may_wrap = stop.bounds[0] - start.bounds[1] < RANGES[INT][0]
-    return maximum((maximum(stop, start) if may_wrap else stop) - start, 0)
+    return (maximum(stop, start) if may_wrap else stop) - start
+
+
+def trip_count(start: e.Expr, stop: e.Expr) -> e.Expr:
+    return maximum(span(start, stop), 0)
 
 
 def equal(left: e.Operand, right: e.Operand) -> e.Expr:

@@ -77,7 +77,7 @@ def plan_blocks(
 
     Each nest, once it is cut to a block and its tensors are `elsewhere`, may need other statements `before` it.
     """
-    setting, machine, length = outer.setting, outer.setting.machine, rows.stop - rows.start
+    setting, machine, length = outer.setting, outer.setting.machine, build.span(rows.start, rows.stop)
 
     def moving(tensor: Tensor, use: Use) -> list[int]:
         skipped = {min(use.axes), *(() if tensor in inner else use.fixed)}

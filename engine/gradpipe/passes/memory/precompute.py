@@ -68,7 +68,7 @@ def name_invariants(program: Program, setting: Setting) -> Program:
                     own = [each for each in box.loops if each.var in node.free]
                     others = (each.start < each.stop for each in box.loops if each not in own)
                     runs = build.all_of([loop.start < loop.stop, *others])
-                    axes = [Axis(each.var, each.start, each.stop - each.start) for each in own]
+                    axes = [Axis(each.var, each.start, build.span(each.start, each.stop)) for each in own]
                     like = ordered(loop.writes)[0]
                     filling, names[node] = precomputed(build.select(runs, node, 0), axes, "invariant", like)
                     yield from filling
@@ -126,7 +126,7 @@ def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setti
     positions = own_axes(factor, box, () if is_strided else sums)
     if factor.may_fault or (is_direct(factor, variables) and not is_strided) or not positions:
         return (), factor
-    axes = [Axis(at, ends[0], ends[1] - ends[0] + 1) for at in positions if (ends := corners(at, box.loops))]
+    axes = [Axis(at, ends[0], build.span(ends[0], ends[1] + 1)) for at in positions if (ends := corners(at, box.loops))]
     if len(axes) < len(positions) or not all(scope.can_shape(axis.length, box.vars) for axis in axes):
         return (), factor
     if setting.elements(axis.length for axis in axes) * WORTH_PACKING > prod(setting.ranges(box.loops).values()):

@@ -15,7 +15,7 @@ from gradpipe.ir.expr import Affine, Apply, Const, Expr
 from gradpipe.ir.rewrite import Index
 from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill
 from gradpipe.passes.setting import Setting, sizes_in
-from gradpipe.passes.sums.terms import Sum, length
+from gradpipe.passes.sums.terms import Sum
 
 LONG_LOOP = 32  # vectors run through a shorter one as fast as any rewrite would
 WIDEST_MARGIN = 64  # terms that fall beyond the ends of an axis are computed too, and dropped
@@ -73,7 +73,7 @@ def over_quotients(whole: Sum, scope: Scope, setting: Setting) -> Block:
             margins[loop], loops[loop] = margin, For(quotient, start, stop, ())
             values |= {dividend % divisor: build.const(0), dividend // divisor: quotient}
             values[loop.var] = loop.var + divisor * quotient - dividend
-    shape = tuple(length(loop.start, loop.stop) + 2 * margins[loop] for loop in kept)
+    shape = tuple(build.span(loop.start, loop.stop) + 2 * margins[loop] for loop in kept)
     if not (values and all(map(scope.can_shape, shape)) and whole.stores_inside):
         return ()
     total, index = replace(store.tensor, shape=shape), tuple(loop.var - loop.start + margins[loop] for loop in kept)
@@ -121,11 +121,11 @@ def from_totals(triangle: Sum, along: For, scope: Scope, setting: Setting) -> Bl
     stop = furthest(inner.stop, along, "min") if is_rising else inner.stop
     if start is None or stop is None or along.var in start.free | stop.free | triangle.term.free:
         return ()
-    count = Facts().simplify(length(start, stop))
+    count = Facts().simplify(build.span(start, stop))
     step = For(build.loop_var(inner.var.name, 0, count), build.const(0), count, ())
     loops = [step if loop is along else loop for loop in kept]
     term = triangle.with_values({inner.var: start + step.var if is_rising else stop - 1 - step.var}, loops).term
-    shape = tuple(build.maximum(count, 0) + 1 if loop is along else length(loop.start, loop.stop) for loop in kept)
+    shape = tuple(build.maximum(count, 0) + 1 if loop is along else build.span(loop.start, loop.stop) for loop in kept)
     is_known = sizes_in(count) <= sizes_in(along.start, along.stop) or setting.is_estimated(count)
     is_small = is_known and setting.typical(count) <= 2 * setting.trips(along) and all(map(scope.can_shape, shape))
     if not (is_small and triangle.stores_inside and is_safe(term, facts_in(loops))):

@@ -77,7 +77,7 @@ class Sum:
         variables, loops, values = {loop.var for loop in self.loops}, [], dict[Expr, Expr]()
         for loop in self.loops:
             if not build.is_const(loop.start, 0) and variables.isdisjoint(loop.start.free | loop.stop.free):
-                count = Facts().simplify(length(loop.start, loop.stop))
+                count = Facts().simplify(build.span(loop.start, loop.stop))
                 values[loop.var] = loop.start + (var := build.loop_var(loop.var.name, 0, count))
                 loops.append(For(var, build.const(0), count, ()))
             else:
@@ -111,11 +111,6 @@ class Sum:
         for condition in reversed(self.conditions):
             body = guarded(condition, *body)
         return wrap(self.loops, body)
-
-
-def length(start: Expr, stop: Expr) -> Expr:
-    """That of a range, or at most 0 for an empty one. Proofs go best with a plain difference, where it can't wrap."""
-    return stop - start if build.is_const(start, 0) or is_small(start, stop) else build.trip_count(start, stop)
 
 
 def tests_in(condition: Expr) -> list[Expr]:
