@@ -66,10 +66,9 @@ def test_a_rewritten_sum(expr):
             np.testing.assert_allclose((result.outputs | result.gradients)[name], array, atol=1e-9, err_msg=name)
 
 
-def checked(body, machine):
+def checked(inputs, body, machine, **more):
     """It interprets the program after each pass, and so sees a subscript out of bounds."""
-    inputs = {"x": INPUTS["x"], "edged": INPUTS["edged"], "a": ["N", "N"], "most": {"shape": [], "dtype": "int64"}}
-    parsed = parse_pipeline(pipeline(inputs, body, dtype="float64", estimates={"N": 256, "D": 256, "most": 9}))
+    parsed = parse_pipeline(pipeline(inputs, body, dtype="float64", **more))
     built = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, machine, False, False, 1e-9)
     built.setting = replace(built.setting, may_assume=machine is not None)
     return CompiledPipeline(parsed, built)
@@ -79,6 +78,8 @@ def scatter(over, at, shape, expr):
     return {"y": {"kind": "scatter", "over": over, "at": at, "shape": shape, "expr": expr}}
 
 
+INTEGER = {"shape": [], "dtype": "int64"}
+MATRICES = {"x": INPUTS["x"], "edged": INPUTS["edged"], "a": ["N", "N"]}
 TWO_PRODUCTS = "a[i, k] * x[k, d] + a[k, i] * edged[k, d]"
 
 
@@ -98,21 +99,23 @@ TWO_PRODUCTS = "a[i, k] * x[k, d] + a[k, i] * edged[k, d]"
 )
 def test_a_sum_reaches_no_element_that_its_ranges_leave_out(body, n, d):
     x, a = (np.random.default_rng(0).normal(size=(n, columns)) for columns in (d, n))
-    checked(body, host().machine).forward({"x": x, "edged": x, "a": a, "most": 2**63 - 1})
+    program = checked(MATRICES | {"most": INTEGER}, body, host().machine, estimates={"N": 256, "D": 256, "most": 9})
+    program.forward({"x": x, "edged": x, "a": a, "most": 2**63 - 1})
 
 
 def test_a_band_of_two_products_stays_a_band():
     body = stages(f"sum({TWO_PRODUCTS} for k in range(max(i - 1, 0), i + 1))")
-    program, _ = checked(body, host().machine)._compiler.derived(Variant())
+    program, _ = compiler(MATRICES, body).derived(Variant())
     inner = [loop for loop in loops_in(program.body) if loop.var.name == "k"]
     assert inner and all(loop.start.free for loop in inner)
 
 
 @pytest.mark.parametrize("machine", [host().machine, None], ids=["cpu", "cuda"])
 def test_a_range_is_empty_even_if_the_difference_of_its_ends_wraps(machine):
-    body = stages("sum(edged[k, d] * x[i, 0] + edged[k, i] * x[0, d] for k in range(most, -2))")
-    x = np.ones((3, 2))
-    result = checked(body, machine).gradient({"x": x, "edged": x, "a": np.eye(3), "most": 2**63 - 1}, {"y": x})
+    inputs = {"edged": INPUTS["edged"], "v": ["N"], "p": ["D", "D"], "low": INTEGER, "high": INTEGER}
+    body = stages("sum(edged[k, d] * v[i] + edged[k, i] * p[d, d] for k in range(low, high))")
+    values = {"edged": np.ones((3, 2)), "v": np.ones(3), "p": np.eye(2), "low": 2**63 - 1, "high": -2}
+    result = checked(inputs, body, machine).gradient(values, {"y": np.ones((3, 2))}, wrt=["edged", "v"])
     assert not any(array.any() for array in (result.outputs | result.gradients).values())
 
 
