@@ -9,6 +9,7 @@ from programs import compiled
 from gradpipe.cpu import load
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.nests import Nest
+from gradpipe.ir.statements import writes
 from gradpipe.passes.order import streamline
 from gradpipe.runtime import dispatch
 
@@ -74,6 +75,17 @@ def test_a_crowded_element_sums_as_well_as_a_reduction(bins, specialise):
     program = compiled(inputs, stages, ["y", "h"], settings={"specialise": specialise})
     result = program.gradient({"table": np.ones(bins), "at": np.ones(10**6), "w": np.full(10**6, 0.1)}, wrt=["table"])
     np.testing.assert_allclose([result.outputs["h"][1], result.gradients["table"][1]], 100_000, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "picks"), [(10**6, 1), (2, 10**6)])
+def test_only_the_terms_of_one_row_can_crowd_its_elements(rows, picks):
+    inputs = {"x": [rows, 2], "at": {"shape": [rows, picks], "dtype": "int32"}}
+    program = compiled(inputs, {"y": f"sum(0.1 * x[n, at[n, k]] for n in range({rows}) for k in range({picks}))"})
+    result = program.gradient({"x": np.ones((rows, 2)), "at": np.ones((rows, picks))})
+    np.testing.assert_allclose(result.gradients["x"][1], [0, 0.1 * picks], rtol=1e-6)
+    (variant,) = program._compiler.runners
+    written = writes(streamline(*program._compiler.derived(variant)).body)
+    assert any(t.name == "crowded" or (t.name, t.dtype) == ("d_x", "float64") for t in written) == (picks > 1)
 
 
 @pytest.mark.parametrize(

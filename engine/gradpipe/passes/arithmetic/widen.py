@@ -104,7 +104,8 @@ def long_sums(statement: Statement, loops: Loops, setting: Setting) -> Iterator[
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32:
             summed = [loop for loop in loops if not any(spreads(part, loop) for part in index)]
             if any(part.tensors for part in index) or any(map(is_read_from_data, set(loops) - set(summed))):
-                yield from [(tensor, points_in(loops, index))] * is_long(loops, setting)
+                meeting = [loop for loop in loops if loop.var not in index]  # in `d_x[n, label[n]]`, no two terms do
+                yield from [(tensor, points_in(loops, index))] * is_long(meeting, setting)
             elif most_terms([loop for loop in summed if isinstance(loop, For)]) > SHORT_SUM or is_long(summed, setting):
                 yield tensor, None
         case For() if is_contraction(box := Nest.of(statement)):
