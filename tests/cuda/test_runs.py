@@ -189,3 +189,10 @@ def test_kernels_are_cached_for_one_kind_of_device(tmp_path):
         return program._compiler.built
 
     assert [builds(identity) for identity in ("9.0", "9.0", "8.6")] == [1, 0, 1]
+
+
+def test_a_tape_may_be_as_long_as_an_index(target):
+    products = {"name": "y", "index": ["i"], "shape": ["N"], "expr": "prod(x[k] for k in range(i))"}
+    document = {"inputs": [{"name": "x", "shape": ["N"]}], "stages": [products], "outputs": ["y"]}
+    result = compiled(document, target).gradient({"x": [2, 3, 5, 7]}, {"y": np.ones(4)})
+    np.testing.assert_array_equal(result.gradients["x"], [1 + 3 + 15, 2 + 10, 6, 0])

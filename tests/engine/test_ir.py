@@ -20,6 +20,7 @@ from gradpipe.runtime.variants import Variant
 N = Var("N")
 X, Y = Tensor("x", "float32", (N,)), Tensor("y", "float32", (N,))
 K, ONE, Z = build.loop_var("k", 0, N), build.const(1), Tensor("z", "float32", (N,))
+ROW = Tensor("row", "float32", (K,))
 
 
 def test_equal_expressions_are_one_object():
@@ -86,6 +87,7 @@ def test_simplifying_keeps_the_value_wherever_the_facts_hold(left, test, right, 
         ((*nest([K], [N], Store(Y, (K,), X[K], "add")), *fill(Y, 0)), "combined into, but not set"),
         ((For(K, ONE, N, (Store(Y, (K,), Y[K - 1]),), lanes=4),), "depend on one another"),
         ((For(K, ONE, N, (Store(Y, (ONE,), X[K]),), threaded=True),), "every thread"),
+        ((For(K, ONE, N, fill(ROW, 0), (ROW,)), *fill(Y, 0)), "a shape varies"),
     ],
 )
 def test_the_verifier_names_the_rule_that_is_broken(body, rule):

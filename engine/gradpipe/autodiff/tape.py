@@ -66,7 +66,7 @@ def is_short(loop: Loop, tensors: Iterable[Tensor]) -> bool:
 
 def named(name: str, value: Expr, enclosing: Changing, setup: list[Store]) -> Expr:
     """An extent. A shape can't mention what changes in a loop, and outside all loops a name saves repeating it."""
-    if not value.args or (enclosing and enclosing.isdisjoint(value.free | value.tensors)):
+    if enclosing.isdisjoint(value.free | value.tensors) and (enclosing or not value.args):
         return value
     setup.append(Store(Tensor(name, INT, likely=value), (), value))
     return build.maximum(setup[-1].tensor[()], value.bounds[0])

@@ -1,7 +1,7 @@
 """The rules that every program keeps, before and after each pass. A breach is our bug, never the user's."""
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.invariance import changes
@@ -68,6 +68,7 @@ class Scopes:
     variables: set[Var]
     tensors: set[Tensor]
     assigned: set[Tensor]
+    counters: set[Var] = field(default_factory=set)  # those of the variables that loops bind
 
     def block(self, block: Block, recurrent: frozenset[Tensor]) -> None:
         """The `recurrent` tensors are written by a loop around the block, so earlier iterations may have set them."""
@@ -84,6 +85,7 @@ class Scopes:
                 expect(not combine or tensor in self.assigned, "a tensor is combined into, but not set", statement)
                 verify_index(tensor, index)
                 self.visible(tensor.shape, recurrent)
+                expect(all(self.counters.isdisjoint(n.free) for n in tensor.shape), "a shape varies in a loop", tensor)
                 self.assigned.add(tensor)
             case Call(callee, arguments, results):
                 expect(callee in CALLEES and self.tensors.issuperset(results), "a call is out of scope", statement)
@@ -100,6 +102,7 @@ class Scopes:
         expect(loop.start.dtype == loop.stop.dtype == INT, "a bound is not int64", loop)
         expect(self.tensors.isdisjoint(loop.locals), "a local is declared twice", loop.locals)
         self.variables.add(loop.var)
+        self.counters.add(loop.var)
         self.tensors.update(loop.locals)
         if isinstance(loop, For):
             self.independent(loop)
@@ -114,6 +117,7 @@ class Scopes:
                 expect(carry.state.dtype == carry.next.dtype, "a state changes type", carry.state)
                 expect(len(carry.state.shape) == len(carry.next.shape), "a state changes rank", carry.state)
         self.variables.remove(loop.var)
+        self.counters.remove(loop.var)
         self.tensors.difference_update(loop.locals)
         self.assigned.difference_update(loop.locals)
 
