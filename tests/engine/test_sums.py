@@ -124,3 +124,12 @@ def test_a_running_total_is_as_accurate_as_any_sum():
     x = np.full(10**6, 0.1, np.float32)
     y = compiled_without(pipeline({"x": ["N"]}, {"y": stage})).forward({"x": x}).outputs["y"]
     np.testing.assert_allclose(y, np.cumsum(x, dtype=np.float64), rtol=2e-7)
+
+
+def test_a_total_that_only_some_elements_have_is_widened_without_reading_the_others():
+    body = scatter(["i in range(N) if i + 1 < N"], ["i + 1"], ["N"], "sum(w[k] for k in range(0, M, step[i]))")
+    inputs = {"w": ["M"], "step": {"shape": ["N"], "dtype": "int64"}}
+    parsed = parse_pipeline(pipeline(inputs, body))
+    built = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, host().machine, True, False, 1e-6)
+    result = CompiledPipeline(parsed, built).forward({"w": [1, 2, 3], "step": [1, 2, 3]})
+    assert (result.outputs["y"].tolist(), "widen_sums" in built.acted) == ([0, 6, 4], True)

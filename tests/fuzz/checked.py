@@ -89,6 +89,7 @@ class CheckedCompiler(Compiler):
         )
         run = partial(interpreted if self.scheduler is self.target else interpreted_on_device, program)
         if self.is_native:
+            steps.append(("the scheduler", program, program))  # no pass may have acted since differentiation
             run = self.target.load(self.target.build(program, careful=True), self.settings)
         self.acted |= {name for name, _, _ in steps}
         return partial(self.check_once, steps, run)

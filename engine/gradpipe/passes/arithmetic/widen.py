@@ -71,6 +71,8 @@ def widen_sums(program: Program, setting: Setting) -> Program:
             later = [block[position] for position in uses.writers[tensor] if position >= first_read]
             if not writers or not all(isinstance(s, Loop) and tensor in {c.state for c in s.carries} for s in later):
                 continue
+            if not sets_all(block[writers[0]], tensor):  # the test or the copy below reads every element
+                changed[writers[0]] = (*fill(tensor, 0), *changed[writers[0]])
             counts = [
                 terms for terms in sums[tensor] if terms is not None and terms.free <= sizes and scope.can_shape(terms)
             ]
@@ -85,6 +87,13 @@ def widen_sums(program: Program, setting: Setting) -> Program:
 
     notice = Notice(crowded, "A scatter was crowded.", "wrong assumption")
     return with_notice(each_block(program, transform, [crowded]), notice)
+
+
+def sets_all(statement: Statement, tensor: Tensor) -> bool:
+    box = Nest.of(statement)
+    whole: dict[Expr, Expr] = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
+    own = (store for store in box.body if isinstance(store, Store) and store.tensor is tensor)
+    return any(set(s.index) == set(box.vars) and tuple(map(whole.get, s.index)) == tensor.shape for s in own)
 
 
 def crowding_test(tensor: Tensor, terms: Expr, flag: Tensor) -> Block:
