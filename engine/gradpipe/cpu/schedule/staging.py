@@ -39,12 +39,10 @@ def is_swept(tensor: Tensor, nest: For) -> bool:
 def is_set_first(tensor: Tensor, nests: Sequence[For]) -> bool:
     """Whether the first of these nests to use the tensor assigns all of it, reading only what it has assigned."""
     box = Nest.of(next(loop for loop in nests if tensor in loop.reads | loop.writes))
-    stops: dict[Expr, Expr] = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
     first = next(statement for statement in box.body if tensor in statement.reads | statement.writes)
     if not (isinstance(first, Store) and first.tensor is tensor and not first.combine):
         return False
-    is_whole = len(set(first.index)) == len(first.index) and tuple(map(stops.get, first.index)) == tensor.shape
-    return is_whole and tensor[first.index] not in nodes(first.value)
+    return box.reaches_all(first) and tensor[first.index] not in nodes(first.value)
 
 
 def staging(tensor: Tensor, local: Place, block: For, first: Expr, is_inward: bool) -> For:

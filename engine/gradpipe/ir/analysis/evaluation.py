@@ -68,6 +68,8 @@ def path_cost(*roots: Expr) -> float:
 
 def is_safe(value: Expr, facts: Facts) -> bool:
     """Whether it may be evaluated wherever the facts hold."""
+    if value.may_fault:
+        return False
     waiting, seen = [(value, facts)], set[tuple[Expr, Facts]]()
     while waiting:
         node, known = step = waiting.pop()
@@ -81,4 +83,4 @@ def is_safe(value: Expr, facts: Facts) -> bool:
                 return False
             case _:
                 waiting += ((arg, known) for arg in node.args)
-    return not value.may_fault
+    return True

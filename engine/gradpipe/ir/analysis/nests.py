@@ -68,6 +68,11 @@ class Nest:
             body = body[0].body
         return (conditions, body[0]) if len(body) == 1 and isinstance(body[0], Store) else None
 
+    def reaches_all(self, store: Store) -> bool:
+        """Whether each subscript is the variable of another of the loops, and runs along its whole axis."""
+        stops: dict[Expr, Expr] = {loop.var: loop.stop for loop in self.loops if build.is_const(loop.start, 0)}
+        return len(set(store.index)) == len(store.index) and tuple(map(stops.get, store.index)) == store.tensor.shape
+
     def must_run(self, order: Sequence[Var]) -> list[For]:
         """A guarded range stays inside loops that may be empty. These are the ones that it leaves in this order."""
         return [

@@ -26,13 +26,9 @@ class Pointwise:
         if not (found := box.guarded_store()) or found[1].tensor in statement.reads:
             return None
         conditions, store = found
-        ranges = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
-        index = tuple(part for part in store.index if isinstance(part, Var))
-        if (
-            not len(box.loops) == len(store.index) == len(set(index))
-            or tuple(map(ranges.get, index)) != store.tensor.shape
-        ):
+        if len(store.index) != len(box.loops) or not box.reaches_all(store):
             return None
+        index = tuple(part for part in store.index if isinstance(part, Var))
         if store.combine not in (("add",) if conditions else (None, "add")):
             return None
         value = build.cast(store.value, store.tensor.dtype)

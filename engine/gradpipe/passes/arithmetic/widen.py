@@ -91,9 +91,8 @@ def widen_sums(program: Program, setting: Setting) -> Program:
 
 def sets_all(statement: Statement, tensor: Tensor) -> bool:
     box = Nest.of(statement)
-    whole: dict[Expr, Expr] = {loop.var: loop.stop for loop in box.loops if build.is_const(loop.start, 0)}
     own = (store for store in box.body if isinstance(store, Store) and store.tensor is tensor)
-    return any(set(s.index) == set(box.vars) and tuple(map(whole.get, s.index)) == tensor.shape for s in own)
+    return any(len(store.index) == len(box.loops) and box.reaches_all(store) for store in own)
 
 
 def crowding_test(tensor: Tensor, terms: Expr, flag: Tensor) -> Block:
