@@ -5,9 +5,8 @@ import platform
 
 import llvmlite.binding as llvm
 import numpy as np
-from llvmlite import ir
 
-from gradpipe.cpu import maths
+from gradpipe.cpu import ir, maths
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -17,7 +16,7 @@ HOST = frozenset(name for name, present in llvm.get_host_cpu_features().items() 
 PROCESSORS = {"host": HOST, "generic": frozenset()}
 if {"avx512f", "avx2", "fma"} <= HOST:
     PROCESSORS["avx2"] = frozenset({"avx2", "fma"})
-TYPES = {"float32": ir.FloatType(), "float64": ir.DoubleType(), "int64": ir.IntType(64)}
+TYPES = {"float32": ir.FLOAT, "float64": ir.DOUBLE, "int64": ir.I64}
 BINARY = {"atan2", "hypot", "logaddexp", "gap", "pow", "mod", "floordiv"}
 FLUSH_SUBNORMALS = 0x9FC0
 
@@ -25,17 +24,15 @@ FLUSH_SUBNORMALS = 0x9FC0
 def build_module(name, dtype, lanes, features, flush=ON_X86):
     """void run(first*, second*, out*, vectors), for at least one vector. `lanes` is None for scalars."""
     random = name.startswith(("uniform", "normal"))
-    argument = TYPES["int64" if random else dtype]
-    argument = ir.VectorType(argument, lanes) if lanes else argument
-    word, count, pointer = ir.IntType(32), ir.IntType(64), ir.PointerType()
+    argument = ir.shaped(TYPES["int64" if random else dtype], lanes or 0)
+    word, count, pointer = ir.I32, ir.I64, ir.POINTER
     module = ir.Module()
-    run = ir.Function(module, ir.FunctionType(ir.VoidType(), [pointer] * 3 + [count]), "run")
-    entry, loop, done = (run.append_basic_block() for _ in range(3))
-    builder = ir.IRBuilder(entry)
+    run = ir.Function(module, "run", ir.VOID, [pointer] * 3 + [count])
+    builder = ir.Builder(run)
+    entry, loop, done = builder.block, run.append_basic_block(), run.append_basic_block()
     if flush:
-        signature = ir.FunctionType(ir.VoidType(), [word.as_pointer()])
-        get_mode, set_mode = (ir.Function(module, signature, f"llvm.x86.sse.{op}mxcsr") for op in ("st", "ld"))
-        callers_mode, kernel_mode = builder.alloca(word), builder.alloca(word)
+        get_mode, set_mode = (ir.Function(module, f"llvm.x86.sse.{op}mxcsr", ir.VOID, [pointer]) for op in ("st", "ld"))
+        callers_mode, kernel_mode = (builder.instruction(pointer, "alloca i32") for _ in range(2))
         builder.store(word(FLUSH_SUBNORMALS), kernel_mode)
         builder.call(get_mode, [callers_mode])
         builder.call(set_mode, [kernel_mode])
@@ -43,9 +40,9 @@ def build_module(name, dtype, lanes, features, flush=ON_X86):
     builder.position_at_end(loop)
     index = builder.phi(count)
     sources = run.args[: 2 if random or name in BINARY else 1]
-    args = [builder.load(builder.gep(p, [index], source_etype=argument), typ=argument, align=1) for p in sources]
+    args = [builder.load(builder.element(p, argument, index), typ=argument, align=1) for p in sources]
     result = maths.emit(builder, name, args, features)
-    builder.store(result, builder.gep(run.args[2], [index], source_etype=result.type), align=1)
+    builder.store(result, builder.element(run.args[2], result.type, index), align=1)
     following = builder.add(index, count(1))
     index.add_incoming(count(0), entry)
     index.add_incoming(following, builder.block)

@@ -1,18 +1,30 @@
 """The operators of the table as LLVM instructions. Operands are all scalars, or all vectors."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from llvmlite import ir
-
-from gradpipe.cpu import maths
-from gradpipe.cpu.instructions import BIT, DOUBLE, I32, I64, Builder, lanes_of, shaped, value_type
+from gradpipe.cpu import ir, maths
+from gradpipe.cpu.instructions import Builder, lanes_of, value_type
+from gradpipe.cpu.ir import BIT, DOUBLE, I32, I64, shaped
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOATS, RANGES
 from gradpipe.ir.expr import Apply, Const, Expr
 
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "chain": "fmul", "div": "fdiv", "neg": "fneg"}
+FLOAT_INSTRUCTIONS: dict[str, Callable[..., ir.Value]] = {
+    "add": Builder.fadd,
+    "sub": Builder.fsub,
+    "mul": Builder.fmul,
+    "chain": Builder.fmul,
+    "div": Builder.fdiv,
+    "neg": Builder.fneg,
+}
 FLOAT_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
-INTEGER_INSTRUCTIONS = {"add": "add", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
+INTEGER_INSTRUCTIONS = {
+    "add": Builder.add,
+    "mul": Builder.mul,
+    "and": Builder.and_,
+    "or": Builder.or_,
+    "xor": Builder.xor,
+}
 EXACT_IN_FLOAT64 = 2**52
 
 
@@ -35,7 +47,7 @@ def operate(b: Builder, node: Apply, args: Sequence[ir.Value], common: Collectio
     if op in COMPARISONS:
         return (b.fcmp_unordered if op == "ne" else b.fcmp_ordered)(COMPARISONS[op], *args)
     if op in FLOAT_INSTRUCTIONS:
-        return getattr(b, FLOAT_INSTRUCTIONS[op])(*args)
+        return FLOAT_INSTRUCTIONS[op](b, *args)
     if op in FLOAT_INTRINSICS:
         return b.intrinsic(FLOAT_INTRINSICS[op], *args)
     return maths.emit(b, op, args, b.features, op in common)
@@ -44,7 +56,7 @@ def operate(b: Builder, node: Apply, args: Sequence[ir.Value], common: Collectio
 def combine(b: Builder, op: str, dtype: str, x: ir.Value, y: ir.Value) -> ir.Value:
     """The operators that a reduction may use."""
     if op in ("add", "mul"):
-        return getattr(b, (FLOAT_INSTRUCTIONS if dtype in FLOATS else INTEGER_INSTRUCTIONS)[op])(x, y)
+        return (FLOAT_INSTRUCTIONS if dtype in FLOATS else INTEGER_INSTRUCTIONS)[op](b, x, y)
     if dtype not in FLOATS:
         return b.intrinsic(("s" if is_signed(dtype) else "u") + op, x, y)
     extreme = b.select(b.fcmp_ordered("<" if op == "min" else ">", y, x), y, x)
@@ -53,7 +65,7 @@ def combine(b: Builder, op: str, dtype: str, x: ir.Value, y: ir.Value) -> ir.Val
 
 def mend_product(b: Builder, result: ir.Value, x: ir.Value, y: ir.Value, instead: ir.Value | None) -> ir.Value:
     """Where `result` is NaN because 0 met inf or NaN in `x * y`, what it would be if that product were 0."""
-    zero = b.number(x.type, 0)
+    zero = x.type(0)
     vanishes = b.or_(b.fcmp_ordered("==", x, zero), b.fcmp_ordered("==", y, zero))
     return b.select(b.and_(vanishes, b.fcmp_unordered("uno", result, result)), instead or zero, result)
 
@@ -62,7 +74,7 @@ def operate_on_integers(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir
     op, x, y = node.op, args[0], args[-1]
 
     def number(value: int) -> ir.Value:
-        return b.number(x.type, value)
+        return x.type(value)
 
     if op in COMPARISONS:
         return (b.icmp_signed if is_signed(node.args[0].dtype) else b.icmp_unsigned)(COMPARISONS[op], x, y)
@@ -86,15 +98,15 @@ def operate_on_integers(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir
             return b.intrinsic("smax", b.intrinsic("smin", x, b.sub(y, number(1))), number(0))
         case "wrap_index" | "symmetric_index" | "reflect_index":
             return fold_index(b, op, x, y)
-    return getattr(b, INTEGER_INSTRUCTIONS[op])(x, y)
+    return INTEGER_INSTRUCTIONS[op](b, x, y)
 
 
 def floor_divide(b: Builder, x: ir.Value, y: ir.Value, dividend: Expr, divisor: Expr) -> ir.Value:
     """Total: by 0 it gives 0, and the least integer by -1 wraps. The processor would trap on both."""
-    zero, one = b.number(x.type, 0), b.number(x.type, 1)
+    zero, one = x.type(0), x.type(1)
     if isinstance(divisor, Const) and divisor.value > 0 and int(divisor.value).bit_count() == 1:
-        return b.ashr(x, b.number(x.type, int(divisor.value).bit_length() - 1))
-    by_zero, by_minus_one = (b.icmp_signed("==", y, b.number(x.type, value)) for value in (0, -1))
+        return b.ashr(x, x.type(int(divisor.value).bit_length() - 1))
+    by_zero, by_minus_one = (b.icmp_signed("==", y, x.type(value)) for value in (0, -1))
     y = y if divisor.bounds[0] > 0 else b.select(b.or_(by_zero, by_minus_one), one, y)
     if lanes_of(x) and max(map(abs, dividend.bounds + divisor.bounds)) < EXACT_IN_FLOAT64:
         wide = shaped(DOUBLE, lanes_of(x))  # no processor divides vectors of integers
@@ -113,7 +125,7 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value, dividend: Expr, divisor: 
 
 
 def fold_index(b: Builder, op: str, index: ir.Value, extent: ir.Value) -> ir.Value:
-    zero, one = b.number(index.type, 0), b.number(index.type, 1)
+    zero, one = index.type(0), index.type(1)
     twice = b.add(extent, extent)
     periods = {"wrap_index": extent, "symmetric_index": twice, "reflect_index": b.sub(twice, b.add(one, one))}
     period = b.intrinsic("smax", periods[op], one)
@@ -130,8 +142,8 @@ def fold_index(b: Builder, op: str, index: ir.Value, extent: ir.Value) -> ir.Val
 
 def power(b: Builder, base: ir.Value, exponent: ir.Value) -> ir.Value:
     """By squaring, from the exponent's highest bit."""
-    one, result = b.number(base.type, 1), b.variable(base.type)
-    exponent = b.intrinsic("smax", exponent, b.number(base.type, 0))
+    one, result = base.type(1), b.variable(base.type)
+    exponent = b.intrinsic("smax", exponent, base.type(0))
     b.store(one, result)
     with b.repeat(I64(62), I64(-1), -1) as bit:
         shift = b.splat(bit, lanes_of(base)) if lanes_of(base) else bit
@@ -145,7 +157,7 @@ def cast(b: Builder, x: ir.Value, source: Expr, dtype: str) -> ir.Value:
     lanes = lanes_of(x)
     target = shaped(value_type(dtype), lanes)
     if dtype == BOOL:
-        return (b.fcmp_unordered if source.dtype in FLOATS else b.icmp_signed)("!=", x, b.number(x.type, 0))
+        return (b.fcmp_unordered if source.dtype in FLOATS else b.icmp_signed)("!=", x, x.type(0))
     if source.dtype in FLOATS:
         return (b.fptrunc if dtype == FLOAT32 else b.fpext)(x, target) if dtype in FLOATS else saturate(b, x, dtype)
     if dtype not in FLOATS:
@@ -155,7 +167,7 @@ def cast(b: Builder, x: ir.Value, source: Expr, dtype: str) -> ir.Value:
 
 
 def resize(b: Builder, x: ir.Value, dtype: str, target: ir.Type) -> ir.Value:
-    width = (target.element if lanes_of(x) else target).width
+    width = target.width
     if width == value_type(dtype).width:
         return x
     return (b.trunc if width < value_type(dtype).width else b.sext if is_signed(dtype) else b.zext)(x, target)
@@ -166,7 +178,7 @@ def saturate(b: Builder, x: ir.Value, dtype: str) -> ir.Value:
     low, high = RANGES[dtype]
     through = shaped(I64 if high > RANGES["int32"][1] else I32, lanes_of(x))
     whole = b.fptosi(x, through)  # poison when out of range, and then not selected
-    whole = b.select(b.fcmp_ordered(">=", x, b.number(x.type, high + 1)), b.number(through, high), whole)
-    whole = b.select(b.fcmp_ordered("<", x, b.number(x.type, low)), b.number(through, low), whole)
-    whole = b.select(b.fcmp_unordered("uno", x, x), b.number(through, 0), whole)
+    whole = b.select(b.fcmp_ordered(">=", x, x.type(high + 1)), through(high), whole)
+    whole = b.select(b.fcmp_ordered("<", x, x.type(low)), through(low), whole)
+    whole = b.select(b.fcmp_unordered("uno", x, x), through(0), whole)
     return b.trunc(whole, shaped(value_type(dtype), lanes_of(x)))

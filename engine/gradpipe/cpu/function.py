@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 
-from llvmlite import ir
-
+from gradpipe.cpu import ir
 from gradpipe.cpu.frame import HostCall, Layout, Word
 from gradpipe.cpu.host import Processor
-from gradpipe.cpu.instructions import I64, POINTER, Builder, lanes_of, listed
+from gradpipe.cpu.instructions import Builder, lanes_of
+from gradpipe.cpu.ir import I64, POINTER, listed
 from gradpipe.ir.dtypes import INT, convert
 from gradpipe.ir.expr import Expr, Fault, Tensor, Var
 
@@ -55,6 +56,7 @@ class Unit:
     final: frozenset[Tensor]  # the outputs that only one statement touches
     common: frozenset[str]  # the costly operators that the program has many times
     kernels: dict[str, ir.Function] = field(default_factory=dict)  # by their code
+    numbers: Iterator[int] = field(default_factory=count)  # for their names
     faults: dict[Fault, int] = field(default_factory=dict)
     calls: list[HostCall] = field(default_factory=list)
     shared_slots: int = 0
@@ -92,7 +94,7 @@ class Function:
 
     def variable(self, var: Var) -> Value:
         if var not in self.variables:
-            address = self.b.setup.gep(self.frame, [I64(self.unit.sizes[var])], source_etype=I64)
+            address = self.b.setup.element(self.frame, I64, self.unit.sizes[var])
             self.variables[var] = Value(self.b.setup.load(address, typ=I64))
         return self.variables[var]
 
@@ -129,7 +131,7 @@ class Function:
         if value.stride is None:
             return value.base
         spread = self.b.splat(value.base, self.lanes)
-        return self.b.outermost(ir.IRBuilder.add, spread, self.steps(value.stride)) if value.stride else spread
+        return self.b.outermost(ir.Builder.add, spread, self.steps(value.stride)) if value.stride else spread
 
     def steps(self, stride: int) -> ir.Value:
         return listed(I64, [int(convert(lane * stride, INT)) for lane in range(self.lanes)])
@@ -145,7 +147,7 @@ class Function:
         """The active lanes in which a vector of conditions holds."""
         if self.mask is None:
             return condition
-        return self.b.select(self.mask, condition, self.b.number(condition.type, 0))
+        return self.b.select(self.mask, condition, condition.type(0))
 
     def leave_if_failed(self) -> None:
         self.may_have_failed = False

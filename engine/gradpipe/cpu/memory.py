@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from math import gcd
 
-from llvmlite import ir
-
+from gradpipe.cpu import ir
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Buffer, Function, Value
-from gradpipe.cpu.instructions import BIT, DOUBLE, I8, I32, I64, POINTER, VOID, lanes_of, listed, memory_type, shaped
-from gradpipe.cpu.maths.emitter import Literal, suffix
+from gradpipe.cpu.instructions import lanes_of, memory_type
+from gradpipe.cpu.ir import BIT, DOUBLE, I8, I32, I64, POINTER, VOID, listed, shaped
 from gradpipe.ir.dtypes import BOOL, BYTES
 
 SHUFFLED_STRIDES = (-1, 2, 3, 4)  # loading the whole span and shuffling it beats a gather
@@ -61,35 +60,35 @@ def load(f: Function, address: Address) -> ir.Value:
     type = shaped(element, f.lanes)
     if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
         value = b.load(address.pointer, align=align, typ=type if address.stride else element)
-    elif address.stride is None:
+    elif address.offsets is not None:
         pointers = b.element(address.pointer, element, address.offsets)
-        name = f"llvm.masked.gather.{suffix(type)}.v{f.lanes}p0"
-        value = b.plumbing.call(name, type, pointers, I32(align), active(f), Literal(type, "zeroinitializer"))
+        name = f"llvm.masked.gather.{type.suffix}.v{f.lanes}p0"
+        value = b.plumbing.call(name, type, pointers, I32(align), active(f), ir.Value(type, "zeroinitializer"))
     else:
         pointer, places, mask = span(f, address)
         wide = shaped(element, lanes_of(mask))
-        name = f"llvm.masked.load.{suffix(wide)}.p0"
-        value = b.plumbing.call(name, wide, pointer, I32(align), mask, Literal(wide, "zeroinitializer"))
+        name = f"llvm.masked.load.{wide.suffix}.p0"
+        value = b.plumbing.call(name, wide, pointer, I32(align), mask, ir.Value(wide, "zeroinitializer"))
         value = value if address.stride == 1 else b.pick(value, places)
-    return b.icmp_signed("!=", value, b.number(value.type, 0)) if address.dtype == BOOL else value
+    return b.icmp_signed("!=", value, value.type(0)) if address.dtype == BOOL else value
 
 
 def store(f: Function, address: Address, value: ir.Value) -> None:
     b, align = f.b, BYTES[address.dtype]
     if address.is_private and f.mask is not address.buffer.mask:
-        value = b.select(f.mask, value, load(f, address))
+        value = b.select(active(f), value, load(f, address))
     value = b.zext(value, shaped(I8, lanes_of(value))) if address.dtype == BOOL else value
     if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
         b.store(value, address.pointer, align=align)
-    elif address.stride is None:
+    elif address.offsets is not None:
         pointers = b.element(address.pointer, memory_type(address.dtype), address.offsets)
-        name = f"llvm.masked.scatter.{suffix(value.type)}.v{f.lanes}p0"
+        name = f"llvm.masked.scatter.{value.type.suffix}.v{f.lanes}p0"
         b.plumbing.call(name, VOID, value, pointers, I32(align), active(f))
     else:
         pointer, places, mask = span(f, address)
         if address.stride != 1:
             value = b.pick(value, [places.index(k) if k in places else 0 for k in range(lanes_of(mask))])
-        b.plumbing.call(f"llvm.masked.store.{suffix(value.type)}.p0", VOID, value, pointer, I32(align), mask)
+        b.plumbing.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, I32(align), mask)
 
 
 def update_each_lane(f: Function, address: Address, values: ir.Value, update: Update) -> None:
@@ -97,6 +96,7 @@ def update_each_lane(f: Function, address: Address, values: ir.Value, update: Up
 
     An idle lane updates its own spilled value instead, which costs less than a branch that can't be predicted.
     """
+    assert address.offsets is not None
     b, element = f.b, memory_type(address.dtype)
     targets, spilled = b.variable(POINTER, f.lanes), b.variable(element, f.lanes)
     pointers = b.element(address.pointer, element, address.offsets)
@@ -123,7 +123,7 @@ def add_up(f: Function, address: Address, op: str, terms: ir.Value, dtype: str) 
 
 
 def active(f: Function) -> ir.Value:
-    return f.mask or f.b.number(shaped(BIT, f.lanes), 1)
+    return f.mask or shaped(BIT, f.lanes)(1)
 
 
 def span(f: Function, address: Address) -> tuple[ir.Value, list[int], ir.Value]:
@@ -136,4 +136,4 @@ def span(f: Function, address: Address) -> tuple[ir.Value, list[int], ir.Value]:
     owners = [places.index(k) if k in places else f.lanes for k in range(abs(stride) * f.lanes)]
     if f.mask is None:
         return pointer, places, listed(BIT, [int(owner < f.lanes) for owner in owners])
-    return pointer, places, f.mask if stride == 1 else b.pick(f.mask, owners, b.number(f.mask.type, 0))
+    return pointer, places, f.mask if stride == 1 else b.pick(f.mask, owners, f.mask.type(0))

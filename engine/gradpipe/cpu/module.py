@@ -4,13 +4,12 @@ from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
-from llvmlite import ir
-
-from gradpipe.cpu import storage, streams
+from gradpipe.cpu import ir, storage, streams
 from gradpipe.cpu.frame import ALONE, NEEDS_THREADS, Layout, Word
 from gradpipe.cpu.function import Function, Unit, Value
 from gradpipe.cpu.host import Processor
-from gradpipe.cpu.instructions import I32, I64, POINTER, VOID, Builder
+from gradpipe.cpu.instructions import Builder
+from gradpipe.cpu.ir import I32, I64, POINTER, VOID
 from gradpipe.cpu.statements import Writer
 from gradpipe.cpu.subnormals import subnormals_flushed
 from gradpipe.cpu.values import value
@@ -34,7 +33,6 @@ ENTRY = "run"
 MOST_COPIES = 32  # of one mathematical function
 LARGEST_OPTIMISED = 4000  # instructions between kernels, beyond which LLVM's loop passes take quadratic time
 MANY_NESTS, WORTH_A_CALL = 16, 100_000  # in a block of rows; and multiplications that a nest may have
-PARALLEL_FOR = ir.FunctionType(VOID, [POINTER] * 5 + [I64, I64, I32])
 
 
 class Context(IntEnum):
@@ -59,8 +57,7 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
         for parameter, first in zip(program.parameters, layout.parameter_words, strict=False)
         for axis, extent in enumerate(parameter.extents)
     }
-    module = ir.Module()
-    module.triple = processor.triple
+    module = ir.Module(processor.triple)
     loops = (statement for statement in walk(program.body) if isinstance(statement, Loop))
     carried = frozenset(tensor for loop in loops for carry in loop.carries for tensor in (carry.state, carry.next))
     final = frozenset(t for t in program.outputs if sum(t in s.reads | s.writes for s in program.body) == 1)
@@ -71,7 +68,7 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
     unit = Unit(module, processor, layout, careful, sizes, carried, final, common)
     unit.shared_slots = len(program.outputs)
     main = emit_main(unit, program)
-    entry = ir.Function(module, main.ftype, ENTRY)
+    entry = ir.Function(module, ENTRY, VOID, [POINTER])
     b = Builder(entry, processor.features)
     with subnormals_flushed(b, processor):
         b.call(main, entry.args)
@@ -81,12 +78,8 @@ def emit_module(program: Program, processor: Processor, careful: bool) -> tuple[
     return module, replace(layout, shared_slots=unit.shared_slots, thread_slots=unit.thread_slots)
 
 
-def internal(unit: Unit, role: str, *parameters: ir.Type) -> ir.Function:
-    function = ir.Function(unit.module, ir.FunctionType(VOID, parameters), unit.module.get_unique_name(role))
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    function.attributes.add("nounwind")
-    return function
+def internal(unit: Unit, name: str, *parameters: ir.Type) -> ir.Function:
+    return ir.Function(unit.module, name, VOID, parameters, "noinline", "nounwind", internal=True)
 
 
 def emit_main(unit: Unit, program: Program) -> ir.Function:
@@ -112,8 +105,8 @@ def emit_main(unit: Unit, program: Program) -> ir.Function:
 
     writer.block(program.body, writes(program.body) - set(program.results), before=prepare)
     b.ret_void()
-    if sum(len(block.instructions) for block in main.blocks) > LARGEST_OPTIMISED and len(unit.kernels) > 1:
-        main.attributes.add("optnone")
+    if sum(len(block.lines) for block in main.blocks) > LARGEST_OPTIMISED and len(unit.kernels) > 1:
+        main.attributes.append("optnone")
     return main
 
 
@@ -155,7 +148,7 @@ def outline_nest(caller: Function, nest: Statement) -> bool:
     with streams.past_the_cache(f, ordered(nest.writes.intersection(caller.misalignment)), value):
         Writer(f).statement(nest)
     unit.thread_slots = max(unit.thread_slots, caller.own_slots + f.own_slots)
-    b.call(finished(f), [caller.frame, context, I64(0), caller.thread])
+    b.call(finished(f), [caller.frame, context, I64(0), caller.b.function.args[3]])
     caller.leave_if_failed()
     return True
 
@@ -174,7 +167,7 @@ def callee(caller: Function, statement: Statement, header: list[ir.Value]) -> tu
     for position, word in enumerate(captured):
         b.store(word, b.element(context, I64, position))
 
-    kernel = internal(unit, "kernel", POINTER, POINTER, I64, I64)
+    kernel = internal(unit, f"kernel.{next(unit.numbers)}", POINTER, POINTER, I64, I64)
     frame, given, _part, thread = kernel.args
     f = Function(unit, kernel, frame, thread)
     for position, var in enumerate(variables, len(header)):
@@ -188,10 +181,8 @@ def finished(f: Function) -> ir.Function:
     """The first kernel with this code, so that equal ones are compiled once."""
     f.b.ret_void()
     unit, kernel = f.unit, f.b.function
-    code: list[str] = []
-    kernel.descr_body(code)
-    if (first := unit.kernels.setdefault("".join(code), kernel)) is not kernel:
-        del unit.module.globals[kernel.name]
+    if (first := unit.kernels.setdefault(kernel.body(), kernel)) is not kernel:
+        del unit.module.functions[kernel.name]
     return first
 
 
@@ -213,18 +204,18 @@ def launch(f: Function, kernel: ir.Function, context: ir.Value, parts: ir.Value)
             for position, word in enumerate((I64(0), threads, I64(1))):
                 b.store(word, b.element(arguments, I64, position))
             pointers = [b.element(arguments, I64, position) for position in range(3)]
-            worker, parallel_for = emit_worker(f.unit, kernel), b.inttoptr(address, PARALLEL_FOR.as_pointer())
+            worker, parallel_for = emit_worker(f.unit, kernel), b.word(f.frame, Word.PARALLEL_FOR, POINTER)
             with b.if_else(b.icmp_signed("==", address, I64(ALONE))) as (in_turn, at_once):
                 with in_turn:
                     b.call(worker, [*pointers, context])
                 with at_once:
                     rest = context, I64(0), I64(1), b.trunc(threads, I32)
-                    b.call(parallel_for, [b.bitcast(worker, POINTER), *pointers, *rest])
+                    b.call(parallel_for, [worker, *pointers, *rest])
 
 
 def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
     """A thread runs the part of its own number, and then whichever is next, until none is left."""
-    if worker := unit.module.globals.get(f"{kernel.name}.worker"):
+    if worker := unit.module.functions.get(f"{kernel.name}.worker"):
         return worker
     worker = internal(unit, f"{kernel.name}.worker", POINTER, POINTER, POINTER, POINTER)
     arrays, lengths, _, context = worker.args
@@ -238,7 +229,8 @@ def emit_worker(unit: Unit, kernel: ir.Function) -> ir.Function:
             b.branch(turn)
             b.position_at_end(turn)
             b.call(kernel, [b.word(context, Context.FRAME, POINTER), context, b.load(part, typ=I64), thread])
-            following = b.atomic_rmw("add", b.element(context, I64, Context.NEXT_PART), I64(1), "monotonic")
+            counter = b.element(context, I64, Context.NEXT_PART)
+            following = b.instruction(I64, f"atomicrmw add {counter.typed}, i64 1 monotonic")
             b.store(following, part)
             b.cbranch(b.icmp_signed("<", following, b.word(context, Context.PARTS)), turn, done)
             b.position_at_end(done)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from llvmlite import ir
-
-from gradpipe.cpu import memory, storage, streams
+from gradpipe.cpu import ir, memory, storage, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.calls import call_host
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import BIT, DOUBLE, I64, lanes_of, shaped, value_type
+from gradpipe.cpu.instructions import lanes_of, value_type
+from gradpipe.cpu.ir import BIT, DOUBLE, I64, shaped
 from gradpipe.cpu.values import at_element, check, due_loads, hoist, multiply_add, value
 from gradpipe.cpu.vector_loops import VectorLoop, lanes_kept_apart
 from gradpipe.ir import build
@@ -122,7 +121,7 @@ class Writer:
             else:
                 terms = term(store.value.dtype, f.lanes)
                 if f.mask is not None:
-                    terms = b.select(f.mask, terms, b.number(terms.type, identity(op, store.value.dtype)))
+                    terms = b.select(f.mask, terms, terms.type(identity(op, store.value.dtype)))
                 memory.add_up(f, address, op, terms, store.value.dtype)
             return BIT(0)
 
@@ -148,7 +147,7 @@ class Writer:
             trips, most = None, b.intrinsic("ssub.sat", stop.base, start.base)
         else:
             trips = b.intrinsic("ssub.sat", f.vector(stop), f.vector(start))
-            trips = b.select(memory.active(f), trips, b.number(trips.type, 0))
+            trips = b.select(memory.active(f), trips, trips.type(0))
             most = b.fold(trips, lambda x, y: combine(b, "max", INT, x, y))
         if count:
             self.assign(Store(count, (), build.const(0)))
@@ -158,7 +157,7 @@ class Writer:
 
         if f.lanes and uniform:
             hoist(f, loop, will_run=False)  # so that a loop and its adjoint share them
-        entering = None if trips is None else b.icmp_signed(">", trips, b.number(trips.type, 0))
+        entering = None if trips is None else b.icmp_signed(">", trips, trips.type(0))
         with b.if_then(b.icmp_signed(">", most, I64(0))), f.scope(entering), lanes_kept_apart(f, loop):
             hoist(f, loop)
             done = b.append_basic_block()
@@ -167,7 +166,7 @@ class Writer:
                 mask = b.load(running, typ=shaped(BIT, f.lanes)) if running else f.mask
                 if trips is not None:
                     due = b.icmp_signed("<", b.splat(step, f.lanes), trips)
-                    mask = b.and_(mask, due) if running else due
+                    mask = b.and_(mask, due) if running and mask else due
                     if running:
                         self.leave_unless(b.any(mask), done)
                 offset = b.splat(step, f.lanes) if start.stride is None else step

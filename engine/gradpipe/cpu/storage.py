@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from llvmlite import ir
-
+from gradpipe.cpu import ir
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.frame import OUT_OF_MEMORY, Word
 from gradpipe.cpu.function import Buffer, Function
-from gradpipe.cpu.instructions import DOUBLE, I64, POINTER, VOID, Builder, memory_type
+from gradpipe.cpu.instructions import Builder, memory_type
+from gradpipe.cpu.ir import DOUBLE, I64, POINTER, VOID
 from gradpipe.cpu.values import claim_fault, value
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BYTES, INT
@@ -45,7 +45,7 @@ def largest(f: Function, extent: Expr) -> ir.Value:
     if length.stride == 0:
         return length.base
     lengths = f.vector(length)
-    lengths = lengths if f.mask is None else b.select(f.mask, lengths, b.number(lengths.type, 0))
+    lengths = lengths if f.mask is None else b.select(f.mask, lengths, lengths.type(0))
     return b.fold(lengths, lambda x, y: combine(b, "max", INT, x, y))
 
 
@@ -67,7 +67,7 @@ def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
 def declare(f: Function, tensor: Tensor) -> None:
     """Bind a tensor whose first extent is only computed in the branch that follows. `place` gives it memory."""
     f.unplaced.add(tensor)
-    bind(f, tensor, POINTER(None), take_slot(f, tensor))
+    bind(f, tensor, ir.Value(POINTER, "null"), take_slot(f, tensor))
 
 
 def place(f: Function, tensor: Tensor) -> None:
@@ -93,8 +93,8 @@ def first_record(f: Function) -> ir.Value:
     if f.records is None:
         b = f.b.setup
         first = I64(0) if f.thread is None else b.call(thread_slots_start(f), [f.thread])
-        records = b.load(b.gep(f.frame, [I64(Word.SLOTS)], source_etype=I64), typ=POINTER)
-        f.records = b.gep(records, [b.mul(first, I64(2))], source_etype=I64)
+        records = b.load(b.element(f.frame, I64, Word.SLOTS), typ=POINTER)
+        f.records = b.element(records, I64, b.mul(first, I64(2)))
     return f.records
 
 
@@ -124,31 +124,28 @@ def release(f: Function, tensor: Tensor) -> None:
 def thread_slots_start(f: Function) -> ir.Function:
     """Its body is written last, by `define_thread_slots`, when the slots have been counted."""
     module = f.unit.module
-    return module.globals.get("thread_slots") or ir.Function(module, ir.FunctionType(I64, [I64]), "thread_slots")
+    return module.functions.get("thread_slots") or ir.Function(module, "thread_slots", I64, [I64], internal=True)
 
 
 def define_thread_slots(module: ir.Module, shared: int, each: int) -> None:
-    if function := module.globals.get("thread_slots"):
-        function.linkage = "internal"
-        b = ir.IRBuilder(function.append_basic_block())
+    if function := module.functions.get("thread_slots"):
+        b = ir.Builder(function)
         b.ret(b.add(I64(shared), b.mul(function.args[0], I64(each))))
 
 
 def reserve(f: Function) -> ir.Function:
     """reserve(frame, records, number, bytes): makes the slot's buffer that large, or records a fault."""
     module = f.unit.module
-    if "reserve" not in module.globals:
-        function = ir.Function(module, ir.FunctionType(VOID, [POINTER, POINTER, I64, DOUBLE]), "reserve")
-        function.linkage = "internal"
-        function.attributes.add("noinline")
+    if "reserve" not in module.functions:
+        function = ir.Function(module, "reserve", VOID, [POINTER, POINTER, I64, DOUBLE], "noinline", internal=True)
         frame, records, number, wanted = function.args
         b = Builder(function, frozenset())
         size = b.fptosi(b.intrinsic("minnum", wanted, DOUBLE(2.0**62)), I64)
         record = b.element(records, I64, b.mul(number, I64(2)))
         with b.if_then(b.icmp_signed(">", size, b.word(record, 1)), likely=False):
             slot = b.udiv(b.sub(b.ptrtoint(record, I64), b.word(frame, Word.SLOTS)), I64(16))
-            grow = b.inttoptr(b.word(frame, Word.GROW), ir.FunctionType(I64, [I64] * 3).as_pointer())
-            with b.if_then(b.icmp_signed("==", b.call(grow, [b.word(frame, Word.OWNER), slot, size]), I64(0))):
+            grown = b.call(b.word(frame, Word.GROW, POINTER), [b.word(frame, Word.OWNER), slot, size], I64)
+            with b.if_then(b.icmp_signed("==", grown, I64(0))):
                 claim_fault(b, frame, OUT_OF_MEMORY)
         b.ret_void()
-    return module.globals["reserve"]
+    return module.functions["reserve"]

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from llvmlite import ir
-
-from gradpipe.cpu import memory
+from gradpipe.cpu import ir, memory
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import I8, I32, I64, VOID, lanes_of
+from gradpipe.cpu.instructions import lanes_of
+from gradpipe.cpu.ir import I8, I32, I64, VOID
 from gradpipe.cpu.memory import Address
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BYTES, FLOATS
@@ -29,7 +28,7 @@ def leading(body: Block) -> set[Expr]:
 def prefetch(f: Function, element: Expr, address: Address, is_write: bool) -> None:
     b, buffer = f.b, address.buffer
     is_outer = not buffer.lanes and buffer.slot is None
-    if address.stride == 1 and is_outer and len(b.loops) == f.vector_depth and element in f.leading:
+    if address.stride == 1 and is_outer and b.depth == f.vector_depth and element in f.leading:
         f.leading.remove(element)
         for line in range(0, f.lanes * BYTES[address.dtype], LINE_BYTES):
             ahead = b.element(address.pointer, I8, PREFETCH_BYTES + line)
@@ -83,10 +82,9 @@ def store(f: Function, tensor: Tensor, element: Expr, address: Address, value: i
         return
     is_whole = b.icmp_unsigned("==", b.and_(b.ptrtoint(address.pointer, I64), f.misalignment[tensor]), I64(0))
     if f.mask is not None:
-        is_whole = b.and_(is_whole, b.icmp_signed("==", b.bits(f.mask), ir.IntType(f.lanes)(-1)))
+        is_whole = b.and_(is_whole, b.icmp_signed("==", b.bits(f.mask), ir.integer(f.lanes)(-1)))
     with b.if_else(is_whole) as (whole, otherwise):
         with whole:
-            written = b.store(value, address.pointer, align=piece)
-            written.set_metadata("nontemporal", b.module.add_metadata([I32(1)]))
+            b.store(value, address.pointer, align=piece, nontemporal=True)
         with otherwise:
             cached()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gradpipe.cpu.host import Processor
-from gradpipe.cpu.instructions import I32, I64, VOID, Builder
+from gradpipe.cpu.instructions import Builder
+from gradpipe.cpu.ir import I32, I64, VOID
 
 MXCSR_FLUSH = 0x8040  # results, and operands
 FPCR_FLUSH = 1 << 24  # both

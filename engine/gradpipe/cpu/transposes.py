@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 
-from llvmlite import ir
-
-from gradpipe.cpu import memory
+from gradpipe.cpu import ir, memory
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import I32, I64, Builder, memory_type, shaped
+from gradpipe.cpu.instructions import Builder, memory_type
+from gradpipe.cpu.ir import I32, I64, shaped
 from gradpipe.cpu.values import due_loads, value
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, BYTES

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 
-from llvmlite import ir
-
-from gradpipe.cpu import arithmetic, memory, streams
+from gradpipe.cpu import arithmetic, ir, memory, streams
 from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import BIT, I32, I64, Builder, lanes_of, listed, value_type
+from gradpipe.cpu.instructions import Builder, lanes_of, value_type
+from gradpipe.cpu.ir import BIT, I32, I64, listed
 from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes, largest
 from gradpipe.ir.dtypes import INT, NO_OVERFLOW
@@ -36,7 +35,7 @@ def compute(f: Function, node: Expr) -> Value:
         case _ if node is JOINED:
             return Value(I64(0))
         case Const(number):
-            return Value(f.b.number(value_type(node.dtype), number))
+            return Value(value_type(node.dtype)(number))
         case Affine():
             return affine(f, node)
         case Load(tensor, (*leading, Apply() as last)) if is_along_boundary(f, tensor, leading, last):
@@ -247,10 +246,10 @@ def select(f: Function, node: Select) -> Value:
         unmasked = any(isinstance(part, Load) and part.args and not any(map(f.varies, part.args)) for part in parts)
         if not unmasked and sum(map(own_cost, parts)) <= WORTH_A_TEST:
             return taking(side, mask)
-        unused = b.splat(b.number(value_type(node.dtype), 0), f.lanes)
+        unused = b.splat(value_type(node.dtype)(0), f.lanes)
         return b.either(b.any(mask), lambda: taking(side, mask), lambda: unused)
 
-    opposite = b.xor(condition.base, b.number(condition.base.type, 1))
+    opposite = b.xor(condition.base, condition.base.type(1))
     return Value.of(b.select(condition.base, masked(node.then, condition.base), masked(node.otherwise, opposite)))
 
 
@@ -260,7 +259,7 @@ def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
     if holds is PROVEN:
         return
     holding = holds.base if f.mask is None else f.vector(holds)
-    failing = b.xor(holding, b.number(holding.type, 1))
+    failing = b.xor(holding, holding.type(1))
     failing = f.narrowed(failing) if lanes_of(failing) else failing
     number = f.unit.faults.setdefault(fault, len(f.unit.faults) + 1)
     assert len(details) <= MAX_DETAILS
@@ -278,4 +277,5 @@ def check(f: Function, ok: Expr, fault: Fault, details: Sequence[Expr]) -> None:
 def claim_fault(b: Builder, frame: ir.Value, number: int) -> ir.Value:
     """Record a fault unless there is one already, and say whether this one was recorded."""
     word = b.element(frame, I64, Word.FAULT)
-    return b.extract_value(b.cmpxchg(word, I64(0), I64(number), "monotonic"), 1)
+    swap = f"cmpxchg {word.typed}, i64 0, i64 {number:d} monotonic monotonic"
+    return b.instruction(BIT, f"extractvalue {b.instruction(ir.Type('{i64, i1}'), swap).typed}, 1")

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 
-from llvmlite import ir
-
-from gradpipe.cpu import memory, streams
+from gradpipe.cpu import ir, memory, streams
 from gradpipe.cpu.arithmetic import combine
 from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import I64, shaped, value_type
+from gradpipe.cpu.instructions import value_type
+from gradpipe.cpu.ir import I64, shaped
 from gradpipe.cpu.schedule.interior import Interior, interior
 from gradpipe.cpu.transposes import load_squares
 from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
@@ -109,7 +108,7 @@ class VectorLoop:
         is_single = (literal_trips(self.loop) or lanes + 1) <= lanes
         steps = nullcontext(start) if is_single else b.repeat(start, stop, lanes)
         with b.if_then(b.icmp_signed("<", start, stop)), steps as first:
-            f.vector_depth, f.leading = len(b.loops), streams.leading(body)
+            f.vector_depth, f.leading = b.depth, streams.leading(body)
             f.lanes, f.partials = lanes, {tensor: (cell, self.sums[tensor][1]) for tensor, cell in totals.items()}
             f.variables[self.loop.var] = Value(first, 1)
             with f.scope(lanes_against(f, "<", b.sub(stop, first)) if masked else None):
@@ -122,7 +121,7 @@ class VectorLoop:
         for tensor, (op, dtype) in self.sums.items():
             type = shaped(value_type(dtype), lanes)
             cells[tensor] = self.b.variable(type)
-            self.b.store(self.b.number(type, identity(op, dtype)), cells[tensor])
+            self.b.store(type(identity(op, dtype)), cells[tensor])
         return cells
 
     def total(self, cells: Cells, tensor: Tensor, lanes: int) -> ir.Value:
@@ -141,7 +140,7 @@ def lanes_kept_apart(f: Function, outer: For | Loop) -> Iterator[None]:
             if is_new and all(store.combine == op for store in stores(outer.body) if store.tensor is tensor):
                 type = shaped(value_type(tensor.dtype), loop.lanes)
                 f.lane_totals[tensor, loop.lanes] = b.variable(type)
-                b.store(b.number(type, identity(op, tensor.dtype)), f.lane_totals[tensor, loop.lanes])
+                b.store(type(identity(op, tensor.dtype)), f.lane_totals[tensor, loop.lanes])
                 kept[tensor, loop.lanes] = op, type
     yield
     for (tensor, lanes), (op, type) in kept.items():

@@ -7,10 +7,9 @@ arguments and results count as zero. `docs/accuracy.md` has the measured errors.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from llvmlite import ir
-
+from gradpipe.cpu import ir
 from gradpipe.cpu.maths import arithmetic, exponential, gamma, gaussian, power, random, trigonometric
-from gradpipe.cpu.maths.emitter import Emitter, element_of
+from gradpipe.cpu.maths.emitter import Emitter
 from gradpipe.cpu.maths.formats import DOUBLE, SINGLE
 from gradpipe.cpu.maths.lanes import FLOAT_TYPES, Real, Word
 
@@ -70,14 +69,14 @@ FUNCTIONS = frozenset({*INLINE, *OUTLINED, *RANDOM})
 
 
 def emit(
-    builder: ir.IRBuilder, name: str, args: Sequence[ir.Value], features: frozenset[str], is_common: bool = False
+    builder: ir.Builder, name: str, args: Sequence[ir.Value], features: frozenset[str], is_common: bool = False
 ) -> ir.Value:
     """Emits `name(*args)` for a processor with these features. The builder may end up in a new block.
 
     A function that `is_common` in the program is called, however short, since each copy takes time to compile.
     """
     type = args[0].type
-    emitter = Emitter(builder, type.count if isinstance(type, ir.VectorType) else None, features)
+    emitter = Emitter(builder, type.lanes or None, features)
     if name in INLINE and not is_common:
         return _expand(INLINE[name], emitter, *args)
     if formula := OUTLINED.get(name) or INLINE.get(name):
@@ -89,5 +88,5 @@ def emit(
 
 
 def _expand(formula: Formula, emitter: Emitter, *args: ir.Value) -> ir.Value:
-    kind = Word if isinstance(element_of(args[0].type), ir.IntType) else Real
+    kind = Word if args[0].type.is_integer else Real
     return formula(*(kind(emitter, arg) for arg in args)).value

@@ -1,46 +1,22 @@
 """The LLVM plumbing under `lanes`: types, constants, calls, and functions defined once a module."""
 
-import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
-from llvmlite import ir
-
-BIT, INT32 = ir.IntType(1), ir.IntType(32)
+from gradpipe.cpu import ir
+from gradpipe.cpu.ir import BIT, FLOAT, I32, listed, shaped
 
 
-class Literal(ir.Constant):  # type: ignore[misc]
-    """A constant given as text. llvmlite would build and print an object for each lane of a vector."""
-
-    def __init__(self, type: ir.Type, text: str) -> None:
-        self.type, self.constant = type, text
-
-    def _get_reference(self) -> str:
-        return self.constant
-
-
-def element_of(type: ir.Type) -> ir.Type:
-    return type.element if isinstance(type, ir.VectorType) else type
-
-
-def suffix(type: ir.Type) -> str:
-    """A type as the names of intrinsics spell it, such as `v16f32`."""
-    lanes = f"v{type.count}" if isinstance(type, ir.VectorType) else ""
-    return f"{lanes}{element_of(type).intrinsic_name}"
-
-
-@cache
-def lane_numbers(start: int, count: int, last: int) -> ir.Constant:
+def lane_numbers(start: int, count: int, last: int) -> ir.Value:
     """A shuffle's mask: `count` lanes from `start` on, which repeats lane `last` when they run out."""
-    return ir.Constant(ir.VectorType(INT32, count), [min(start + lane, last) for lane in range(count)])
+    return listed(I32, [min(start + lane, last) for lane in range(count)])
 
 
 @dataclass(frozen=True)
 class Emitter:
     """Where instructions go, how many lanes they have (None for scalars), and what the processor offers."""
 
-    builder: ir.IRBuilder
+    builder: ir.Builder
     lanes: int | None
     features: frozenset[str]
 
@@ -53,38 +29,24 @@ class Emitter:
         return "avx512f" in self.features
 
     def type_of(self, element: ir.Type) -> ir.Type:
-        return ir.VectorType(element, self.lanes) if self.lanes else element
-
-    def constant(self, type: ir.Type, number: float) -> Literal:
-        element = element_of(type)
-        if isinstance(element, ir.IntType):
-            text = str(number)
-        else:
-            if isinstance(element, ir.FloatType):
-                (number,) = struct.unpack("f", struct.pack("f", number))
-            text = "0x" + struct.pack(">d", number).hex()
-        return Literal(type, text if element is type else f"splat ({element} {text})")
+        return shaped(element, self.lanes or 0)
 
     def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
         """Calls an intrinsic or a function of the C library."""
         module = self.builder.module
-        callee = module.globals.get(name)
-        if callee is None:
-            callee = ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
+        callee = module.functions.get(name) or ir.Function(module, name, result, [arg.type for arg in args])
         return self.builder.call(callee, args)
 
     def call_outlined(
         self, name: str, result: ir.Type, args: Sequence[ir.Value], body: Callable[..., ir.Value]
     ) -> ir.Value:
         """Calls a pure function, which `body(emitter, *parameters)` defines if the module lacks it."""
-        module, name = self.builder.module, f"maths.{name}.{suffix(args[0].type)}"
-        callee = module.globals.get(name)
+        module, name = self.builder.module, f"maths.{name}.{args[0].type.suffix}"
+        callee = module.functions.get(name)
         if callee is None:
-            callee = ir.Function(module, ir.FunctionType(result, [arg.type for arg in args]), name)
-            callee.linkage = "internal"
-            for attribute in ("noinline", "nounwind", "readnone"):
-                callee.attributes.add(attribute)
-            inner = replace(self, builder=ir.IRBuilder(callee.append_basic_block()))
+            types = [arg.type for arg in args]
+            callee = ir.Function(module, name, result, types, "noinline", "nounwind", "readnone", internal=True)
+            inner = replace(self, builder=ir.Builder(callee))
             inner.builder.ret(body(inner, *callee.args))
         return self.builder.call(callee, args)
 
@@ -99,13 +61,13 @@ class Emitter:
             entry, loop, done = builder.block, builder.append_basic_block(), builder.append_basic_block()
             builder.branch(loop)
             builder.position_at_end(loop)
-            lane, so_far = builder.phi(INT32), builder.phi(type)
+            lane, so_far = builder.phi(I32), builder.phi(type)
             scalar = inner.call(name, type.element, *(builder.extract_element(v, lane) for v in vectors))
-            filled, following = builder.insert_element(so_far, scalar, lane), builder.add(lane, INT32(1))
-            for phi, first, then in ((lane, INT32(0), following), (so_far, vectors[0], filled)):
+            filled, following = builder.insert_element(so_far, scalar, lane), builder.add(lane, I32(1))
+            for phi, first, then in ((lane, I32(0), following), (so_far, vectors[0], filled)):
                 phi.add_incoming(first, entry)
                 phi.add_incoming(then, loop)
-            builder.cbranch(builder.icmp_unsigned("<", following, INT32(self.lanes)), loop, done)
+            builder.cbranch(builder.icmp_unsigned("<", following, I32(type.lanes)), loop, done)
             builder.position_at_end(done)
             return filled
 
@@ -113,20 +75,20 @@ class Emitter:
 
     def call_avx512(self, operation: str, *operands: ir.Value, control: int | None = None) -> ir.Value:
         """One AVX-512 instruction for each register that the operands fill. LLVM won't split these itself."""
-        builder, element = self.builder, element_of(operands[0].type)
-        width, kind = (16, "ps") if isinstance(element, ir.FloatType) else (8, "pd")
-        register, lanes = ir.VectorType(element, width), self.lanes or 1
-        nothing = Literal(register, "zeroinitializer")
-        every_lane, current_rounding = ir.IntType(width)(-1), INT32(4)
-        options = [*([] if control is None else [INT32(control)]), nothing, every_lane, current_rounding]
+        builder, element = self.builder, operands[0].type.element
+        width, kind = (16, "ps") if element is FLOAT else (8, "pd")
+        register, lanes = shaped(element, width), self.lanes or 1
+        nothing = ir.Value(register, "zeroinitializer")
+        every_lane, current_rounding = ir.integer(width)(-1), I32(4)
+        options = [*([] if control is None else [I32(control)]), nothing, every_lane, current_rounding]
 
         def run(registers: Sequence[ir.Value]) -> ir.Value:
             return self.call(f"llvm.x86.avx512.mask.{operation}.{kind}.512", register, *registers, *options)
 
         def take(vector: ir.Value, start: int, count: int) -> ir.Value:
-            if count == vector.type.count:
+            if count == vector.type.lanes:
                 return vector
-            return builder.shuffle_vector(vector, vector, lane_numbers(start, count, vector.type.count - 1))
+            return builder.shuffle_vector(vector, vector, lane_numbers(start, count, vector.type.lanes - 1))
 
         def span(start: int, count: int) -> ir.Value:
             if count == width:
@@ -135,16 +97,16 @@ class Emitter:
             return builder.shuffle_vector(*halves, lane_numbers(0, count, count - 1))
 
         if not self.lanes:
-            padded = [builder.insert_element(nothing, operand, INT32(0)) for operand in operands]
-            return builder.extract_element(run(padded), INT32(0))
+            padded = [builder.insert_element(nothing, operand, I32(0)) for operand in operands]
+            return builder.extract_element(run(padded), I32(0))
         return take(span(0, max(width, 1 << (lanes - 1).bit_length())), 0, lanes)
 
     def patch(self, usual: ir.Value, mask: ir.Value, unusual: Callable[[], ir.Value]) -> ir.Value:
         """`unusual()` in the lanes of `mask`, behind a branch that is skipped when there are none."""
         builder = self.builder
-        needed = self.call(f"llvm.vector.reduce.or.{suffix(mask.type)}", BIT, mask) if self.lanes else mask
+        needed = self.call(f"llvm.vector.reduce.or.{mask.type.suffix}", BIT, mask) if self.lanes else mask
         before, detour, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        builder.cbranch(needed, detour, after).set_weights([1, 2000])
+        builder.cbranch(needed, detour, after, odds=(1, 2000))
         builder.position_at_end(detour)
         patched = builder.select(mask, unusual(), usual)
         detour_end = builder.block

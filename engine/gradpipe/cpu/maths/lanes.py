@@ -10,12 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from llvmlite import ir
-
-from gradpipe.cpu.maths.emitter import Emitter, element_of, suffix
+from gradpipe.cpu import ir
+from gradpipe.cpu.maths.emitter import Emitter
 from gradpipe.cpu.maths.formats import DOUBLE, SINGLE, Format
 
-FLOAT_TYPES = {SINGLE: ir.FloatType(), DOUBLE: ir.DoubleType()}
+FLOAT_TYPES = {SINGLE: ir.FLOAT, DOUBLE: ir.DOUBLE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Lanes:
     def like(self, other: Self | float) -> Self:
         """A Python number as lanes of this type."""
         if isinstance(other, int | float):
-            return type(self)(self.emitter, self.emitter.constant(self.value.type, other))
+            return type(self)(self.emitter, self.value.type(other))
         return other
 
     def _apply(self, instruction: str, *others: Self | float) -> Self:
@@ -37,7 +36,8 @@ class Lanes:
         return type(self)(self.emitter, getattr(self.emitter.builder, instruction)(self.value, *operands))
 
     def _convert(self, instruction: str, element: ir.Type) -> ir.Value:
-        return getattr(self.emitter.builder, instruction)(self.value, self.emitter.type_of(element))
+        converted: ir.Value = getattr(self.emitter.builder, instruction)(self.value, self.emitter.type_of(element))
+        return converted
 
 
 class Mask(Lanes):
@@ -87,7 +87,7 @@ class Word(Lanes):
 
     def as_real(self) -> Real:
         """The float with these bits."""
-        format = SINGLE if element_of(self.value.type).width == SINGLE.bits else DOUBLE
+        format = SINGLE if self.value.type.width == SINGLE.bits else DOUBLE
         return Real(self.emitter, self._convert("bitcast", FLOAT_TYPES[format]))
 
     def to(self, format: Format) -> Real:
@@ -100,7 +100,7 @@ class Real(Lanes):
 
     @property
     def format(self) -> Format:
-        return SINGLE if isinstance(element_of(self.value.type), ir.FloatType) else DOUBLE
+        return SINGLE if self.value.type.element is ir.FLOAT else DOUBLE
 
     @property
     def fuses(self) -> bool:
@@ -182,7 +182,7 @@ class Real(Lanes):
         return where(self > bound, bound, self)
 
     def bits(self) -> Word:
-        return Word(self.emitter, self._convert("bitcast", ir.IntType(self.format.bits)))
+        return Word(self.emitter, self._convert("bitcast", ir.integer(self.format.bits)))
 
     def to(self, format: Format) -> Real:
         if format is self.format:
@@ -230,7 +230,7 @@ class Real(Lanes):
 
     def _intrinsic(self, name: str, *others: Real | float) -> Real:
         type, operands = self.value.type, (self.like(other).value for other in others)
-        return Real(self.emitter, self.emitter.call(f"llvm.{name}.{suffix(type)}", type, self.value, *operands))
+        return Real(self.emitter, self.emitter.call(f"llvm.{name}.{type.suffix}", type, self.value, *operands))
 
 
 def where(mask: Mask, chosen: Real | float, otherwise: Real | float) -> Real:
