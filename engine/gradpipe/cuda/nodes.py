@@ -5,12 +5,13 @@ anything from one thread to a whole block.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from math import prod
 
 from gradpipe.ir import build
 from gradpipe.ir.dtypes import BOOL, BYTES, FLOAT64, INT
 from gradpipe.ir.expr import Apply, Const, Expr, Fault, Load, Require, Tensor, Var, nodes
+from gradpipe.ir.records import record
 from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, guarded, remembered
 from gradpipe.ir.views import is_inside
 
@@ -25,7 +26,7 @@ ZERO, ONE = build.const(0), build.const(1)
 OUT_OF_ROOM = Fault("too_large", "Local tensor {} needs {} elements.", "")
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@record
 class Launch(For):
     """A kernel of `stop` teams, each of `size` lanes. Every thread runs the body, with `locals` of its own.
 
@@ -33,19 +34,21 @@ class Launch(For):
     Each block has its own `shared` tensors.
     """
 
+    _: KW_ONLY
     size: Expr
     atomic: frozenset[Tensor] = frozenset()
     shared: frozenset[Tensor] = frozenset()
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@record
 class Strided(For):
     """`for var in range(start, stop, step)`."""
 
+    _: KW_ONLY
     step: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Barrier(Statement):
     """Waits for the block's other threads, whose writes can then be read."""
 
@@ -53,7 +56,7 @@ class Barrier(Statement):
         return ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Vote(Barrier):
     """A barrier that sets the local `result` if `ballot` holds in any thread of the block."""
 
@@ -61,7 +64,7 @@ class Vote(Barrier):
     ballot: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Let(Statement):
     """Names a value for the statements that follow."""
 
@@ -72,7 +75,7 @@ class Let(Statement):
         return (self.value,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Room(Let):
     """A guess at the size of a local that only the device knows.
 
@@ -82,7 +85,7 @@ class Room(Let):
     number: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Preset(Store):
     """A scalar's first value, a constant, which goes to the device with the inputs and needs no kernel."""
 

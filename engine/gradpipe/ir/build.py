@@ -1,8 +1,9 @@
 """Constructors of expressions. They fold constants and identities, and keep integer sums affine."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, reduce
+from math import isfinite
 
 import numpy as np
 
@@ -30,10 +31,12 @@ def is_const(node: e.Expr, value: Number) -> bool:
 
 def lift(*operands: e.Operand) -> tuple[e.Expr, ...]:
     """Python numbers take the type of the expression beside them."""
-    given = [operand for operand in operands if isinstance(operand, e.Expr)]
-    if len(given) == len(operands):
-        return tuple(given)
-    dtype = given[0].dtype if given else INT
+    for operand in operands:
+        if not isinstance(operand, e.Expr):
+            break
+    else:
+        return operands  # type: ignore[return-value]
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, e.Expr)), INT)
     return tuple(operand if isinstance(operand, e.Expr) else const(operand, dtype) for operand in operands)
 
 
@@ -49,27 +52,28 @@ def load(tensor: e.Tensor, index: Iterable[e.Operand] = ()) -> e.Expr:
 
 def terms(node: e.Expr) -> tuple[dict[e.Expr, int], int]:
     """An `int64` as scaled atoms and an offset."""
-    match node:
-        case e.Const(value):
-            return {}, int(value)
-        case e.Affine():
-            return dict(zip(node.args, node.scales, strict=True)), node.offset
-    return {node: 1}, 0
+    if isinstance(node, e.Affine):
+        return dict(zip(node.args, node.scales, strict=True)), node.offset
+    return ({}, int(node.value)) if isinstance(node, e.Const) else ({node: 1}, 0)
 
 
-def affine(parts: Mapping[e.Expr, int] | Iterable[tuple[e.Expr, int]], offset: int = 0) -> e.Expr:
+def affine(parts: dict[e.Expr, int] | Iterable[tuple[e.Expr, int]], offset: int = 0) -> e.Expr:
     """`offset` plus each part times its scale."""
     total: dict[e.Expr, int] = {}
-    for part, factor in parts.items() if isinstance(parts, Mapping) else parts:
+    for part, factor in parts.items() if isinstance(parts, dict) else parts:
         atoms, constant = terms(part)
         offset += factor * constant
         for atom, scale in atoms.items():
-            total[atom] = int(convert(total.get(atom, 0) + factor * scale, INT))
-    kept = tuple(atom for atom in e.ordered(total) if total[atom] or atom.may_fault)
-    scales, offset = tuple(total[atom] for atom in kept), int(convert(offset, INT))
+            total[atom] = _wrapped(total.get(atom, 0) + factor * scale)
+    kept = tuple([atom for atom in e.ordered(total) if total[atom] or atom.may_fault])
+    scales, offset = tuple(map(total.__getitem__, kept)), _wrapped(offset)
     if not kept:
         return const(offset)
     return kept[0] if (scales, offset) == ((1,), 0) else e.intern(e.Affine, kept, scales, offset)
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def apply(op: str, *operands: e.Operand) -> e.Expr:
@@ -78,7 +82,7 @@ def apply(op: str, *operands: e.Operand) -> e.Expr:
     dtype = operators.OPERATORS[op].result or args[0].dtype
     if dtype == INT and op in ("add", "sub"):
         return affine([(args[0], 1), (args[1], 1 if op == "add" else -1)])
-    values = [arg.value for arg in args if isinstance(arg, e.Const)]
+    values = [arg.value for arg in args if isinstance(arg, e.Const)] if isinstance(args[-1], e.Const) else ()
     if len(values) == len(args):
         return const(evaluate(op, values, args[0].dtype), dtype)
     shorter = (_float_identity if args[0].dtype in FLOATS else _integer_identity)(op, args)
@@ -191,36 +195,49 @@ def _fits(node: e.Expr, dtype: str) -> bool:
 def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
     """Only what holds for NaN and inf too. The sign of a zero sum is not kept."""
     x, y = args[0], args[-1]
-    match op, x, y:
-        case "mul" | "chain" | "add", _, e.Const() if not isinstance(x, e.Const):
-            return apply(op, y, x)
-        case ("mul" | "chain", e.Const(1), _) | ("add", e.Const(0), _):
+    if op in ("mul", "chain", "add") and isinstance(y, e.Const) and not isinstance(x, e.Const):
+        return apply(op, y, x)
+    if op in ("mul", "chain"):
+        return _product_identity(op, x, y)
+    match op:
+        case "add" if is_const(x, 0):
             return y
-        case ("div", _, e.Const(1)) | ("sub", _, e.Const(0)) | ("stop_gradient", e.Apply("stop_gradient"), _):
+        case "div" | "sub" if is_const(y, 1 if op == "div" else 0):
             return x
-        case "mul" | "chain", e.Const(-1), _:
-            return -y
-        case "chain", e.Const(0), _ if not y.may_fault:
+        case "stop_gradient" if _is(x, op):
             return x
-        case "chain", e.Const(value), _ if np.isfinite(value) and value:
-            return x * y
-        case "chain", e.Select(condition, e.Const(1), e.Const(0)), _ if y.branching < MOST_BRANCHING:
-            return select(condition, y, 0)
-        case "chain", _, e.Select(condition, e.Const(1), e.Const(0)) if x.branching < MOST_BRANCHING:
-            return select(condition, x, 0)
-        case ("lt" | "le", e.Apply("custom"), _) | ("lt" | "le", _, e.Apply("custom")):
-            return apply(op, *(a.args[0] if isinstance(a, e.Apply) and a.op == "custom" else a for a in args))
-        case "neg", e.Apply("neg"), _:
+        case "lt" | "le" if _is(x, "custom") or _is(y, "custom"):
+            return apply(op, *(arg.args[0] if _is(arg, "custom") else arg for arg in args))
+        case "neg" if _is(x, "neg"):
             return x.args[0]
-        case "neg", e.Apply("chain"), _:
+        case "neg" if _is(x, "chain"):
             return apply("chain", -x.args[0], x.args[1])  # so that a sum of such terms is still one of products
-        case "add", _, _ if x is y:
+        case "add" if x is y:
             return 2 * x
-        case "add" | "sub", _, e.Apply("neg"):
+        case "add" | "sub" if _is(y, "neg"):
             return x - y.args[0] if op == "add" else x + y.args[0]
-        case "add", e.Apply("neg"), _:
+        case "add" if _is(x, "neg"):
             return y - x.args[0]
     return None
+
+
+def _product_identity(op: str, x: e.Expr, y: e.Expr) -> e.Expr | None:
+    if isinstance(x, e.Const):
+        if abs(x.value) == 1:
+            return y if x.value == 1 else -y
+        if op == "chain" and x.value == 0 and not y.may_fault:
+            return x
+        if op == "chain" and x.value and isfinite(x.value):
+            return x * y
+    for mask, other in ((x, y), (y, x)) if op == "chain" else ():
+        is_mask = isinstance(mask, e.Select) and is_const(mask.then, 1) and is_const(mask.otherwise, 0)
+        if is_mask and other.branching < MOST_BRANCHING:
+            return select(mask.args[0], other, 0)
+    return None
+
+
+def _is(node: e.Expr, op: str) -> bool:
+    return isinstance(node, e.Apply) and node.op == op
 
 
 def _integer_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:

@@ -7,6 +7,7 @@ with the functions of `build`, or with the overloaded operators, which fold what
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
+from operator import attrgetter
 from threading import Lock
 from typing import Any, ClassVar, TypeVar, Union
 from weakref import WeakValueDictionary
@@ -18,7 +19,7 @@ Operand = Union["Expr", Number]
 Bounds = tuple[int, int]
 T = TypeVar("T")
 
-_serials = count()
+_serials, _by_serial = count(), attrgetter("serial")
 NOTHING: frozenset[Any] = frozenset()
 
 
@@ -260,9 +261,9 @@ def intern(kind: type[Node], *fields: Any, key: Hashable = None) -> Node:
 
 def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
     """Shares an operand where it can."""
-    parts = [members for members in sets if members]
+    parts = [*filter(None, sets)]
     if len(parts) < 2:
-        return parts[0] if parts else frozenset()
+        return parts[0] if parts else NOTHING
     largest = max(parts, key=len)
     others = [members for members in parts if members is not largest and not members <= largest]
     return largest.union(*others) if others else largest
@@ -270,23 +271,21 @@ def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
 
 def nodes(*roots: Expr) -> list[Expr]:
     """Every distinct node below the roots, children first."""
-    found: list[Expr] = []
-    seen: set[Expr] = set()
-    path, waiting = list[Expr](), [iter(roots)]
-    while waiting:
-        for node in waiting[-1]:
-            if node not in seen:
-                seen.add(node)
-                if node.args:
-                    path.append(node)
-                    waiting.append(iter(node.args))
-                    break
-                found.append(node)
-        else:
-            waiting.pop()
-            found += path[-1:]
-            del path[-1:]
-    return found
+    found: dict[Expr, None] = {}
+    _collect(roots, found)
+    return list(found)
+
+
+def _collect(roots: tuple[Expr, ...], found: dict[Expr, None]) -> None:
+    for node in roots:
+        if node not in found:
+            if node.args:
+                _collect(node.args, found)
+            found[node] = None
+
+
+def loads_below(*roots: Expr) -> list[Load]:
+    return [node for node in nodes(*roots) if isinstance(node, Load)]
 
 
 Serial = TypeVar("Serial", bound=Expr | Tensor)
@@ -294,4 +293,4 @@ Serial = TypeVar("Serial", bound=Expr | Tensor)
 
 def ordered(members: Iterable[Serial]) -> list[Serial]:
     """A set's members, oldest first, so that no decision depends on addresses."""
-    return sorted(members, key=lambda member: member.serial)
+    return sorted(members, key=_by_serial)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load, Node, Require, Select, Tensor, Var, ordered, union
@@ -32,12 +33,10 @@ def rebuild(node: Expr, args: Sequence[Expr]) -> Expr:
     if tuple(args) == node.args:
         return node
     match node:
-        case Load(tensor):
-            return build.load(tensor, args)
-        case Apply("cast"):
-            return build.cast(args[0], node.dtype)
-        case Apply(op):
-            return build.apply(op, *args)
+        case Apply():
+            return build.cast(args[0], node.dtype) if node.op == "cast" else build.apply(node.op, *args)
+        case Load():
+            return build.load(node.tensor, args)
         case Affine():
             return build.affine(zip(args, node.scales, strict=True), node.offset)
         case Select():
@@ -49,29 +48,30 @@ def rebuild(node: Expr, args: Sequence[Expr]) -> Expr:
 
 def bottom_up(rule: Rewrite, enter: Callable[[Expr], bool] = lambda node: True) -> Rewrite:
     """A function that applies `rule` to each node after its operands, skipping those it may not `enter`."""
-    done: dict[Expr, Expr] = {}
+    return partial(_bottom_up, rule, enter, {})
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            done[node] = rule(rebuild(node, [visit(arg) for arg in node.args])) if enter(node) else node
-        return done[node]
 
-    return visit
+def _bottom_up(rule: Rewrite, enter: Callable[[Expr], bool], done: dict[Expr, Expr], node: Expr) -> Expr:
+    """Not a closure: one that calls itself is a cycle, which would keep every node until the compile ends."""
+    if node not in done:
+        if not enter(node):
+            return node
+        done[node] = rule(rebuild(node, [_bottom_up(rule, enter, done, arg) for arg in node.args]))
+    return done[node]
 
 
 def replacing(replacements: Mapping[Node, Expr]) -> Rewrite:
     """A function that replaces these nodes, all at once."""
     done: dict[Expr, Expr] = {old: new for old, new in replacements.items()}  # noqa: C416 (widens the keys' type)
-    only_vars = frozenset(done) if all(isinstance(node, Var) for node in done) else None
+    return partial(_replaced, frozenset(done) if all(isinstance(node, Var) for node in done) else None, done)
 
-    def visit(node: Expr) -> Expr:
+
+def _replaced(only_vars: frozenset[Expr] | None, done: dict[Expr, Expr], node: Expr) -> Expr:
+    if node not in done:
         if only_vars is not None and only_vars.isdisjoint(node.free):
             return node
-        if node not in done:
-            done[node] = rebuild(node, [visit(arg) for arg in node.args])
-        return done[node]
-
-    return visit
+        done[node] = rebuild(node, [_replaced(only_vars, done, arg) for arg in node.args])
+    return done[node]
 
 
 def with_expressions(statement: Statement, change: Rewrite) -> Statement:
@@ -80,8 +80,8 @@ def with_expressions(statement: Statement, change: Rewrite) -> Statement:
     if (new := tuple(map(change, old))) == old:
         return statement
     match statement:
-        case Store(tensor, _, _, combine):
-            return Store(tensor, new[:-1], new[-1], combine)
+        case Store():
+            return Store(statement.tensor, new[:-1], new[-1], statement.combine)
         case Check(_, fault):
             return Check(new[0], fault, new[1:])
         case If(_, body):
@@ -113,12 +113,14 @@ def with_body(statement: Statement, body: Iterable[Statement]) -> Block:
 
 def map_statements(block: Iterable[Statement], rule: Callable[[Statement], Iterable[Statement]]) -> Block:
     """Replace each statement, after those in its body."""
-    return tuple(
-        result
-        for statement in block
-        for rebuilt in with_body(statement, map_statements(statement.children(), rule))
-        for result in rule(rebuilt)
-    )
+    result: list[Statement] = []
+    for statement in block:
+        if isinstance(statement, Store):
+            result += rule(statement)
+        else:
+            for rebuilt in with_body(statement, map_statements(statement.children(), rule)):
+                result += rule(rebuilt)
+    return tuple(result)
 
 
 def map_expressions(block: Iterable[Statement], change: Rewrite) -> Block:

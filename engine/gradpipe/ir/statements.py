@@ -8,11 +8,11 @@ inside the loop and after it.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from gradpipe.ir import build
-from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, nodes, union
+from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, loads_below, union
+from gradpipe.ir.records import lazy, record
 
 Block = tuple["Statement", ...]
 S = TypeVar("S", bound="Statement")
@@ -24,13 +24,13 @@ THREADS = Var("threads", (1, 4096))  # bound by the caller in every program
 GUESSING = Var("guessing", (0, 1))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Statement:
     def expressions(self) -> tuple[Expr, ...]:
         """Its own expressions, without those of its body."""
         raise NotImplementedError
 
-    @cached_property
+    @lazy
     def answers(self) -> dict[object, Any]:
         """See `remembered`."""
         return {}
@@ -38,37 +38,39 @@ class Statement:
     def children(self) -> Block:
         return getattr(self, "body", ())
 
-    @cached_property
+    @lazy
     def writes(self) -> frozenset[Tensor]:
         """The tensors from outside the statement that it changes."""
-        written = union(child.writes for child in self.children())
-        match self:
-            case Store(tensor):
-                return frozenset([tensor])
-            case Call():
-                return frozenset(self.results)
-            case Loop():
-                written |= {carry.state for carry in self.carries} | ({self.count} if self.count else set())
-        return written.difference(getattr(self, "locals", ()))
+        if isinstance(self, Store):
+            return frozenset([self.tensor])
+        if isinstance(self, Call):
+            return frozenset(self.results)
+        written = writes(self.children())
+        if isinstance(self, Loop):
+            written |= {carry.state for carry in self.carries} | ({self.count} if self.count else set())
+        return self.without_locals(written)
 
-    @cached_property
+    @lazy
     def reads(self) -> frozenset[Tensor]:
         """The tensors from outside the statement that it loads, or needs to know a shape."""
-        read = union(part.tensors for part in self.expressions()) | union(c.reads for c in self.children())
+        own = union([part.tensors for part in self.expressions()])
         if isinstance(self, Loop):
-            read |= {carry.state for carry in self.carries}
+            own |= {carry.state for carry in self.carries}
         elif isinstance(self, Call):
-            read = frozenset(self.arguments)
-        read |= union(extent.tensors for tensor in read | self.writes for extent in tensor.shape)
-        return read.difference(getattr(self, "locals", ()))
+            own = frozenset(self.arguments)
+        sizes = [extent.tensors for group in (own, self.writes) for t in group for extent in t.shape if extent.tensors]
+        return self.without_locals(union([own, *sizes, *[child.reads for child in self.children()]]))
 
-    @cached_property
+    def without_locals(self, tensors: frozenset[Tensor]) -> frozenset[Tensor]:
+        return tensors.difference(own) if (own := getattr(self, "locals", ())) else tensors
+
+    @lazy
     def free(self) -> frozenset[Var]:
-        free = union(part.free for part in self.expressions()) | union(c.free for c in self.children())
+        free = union([part.free for part in self.expressions()] + [child.free for child in self.children()])
         return free - {self.var} if isinstance(self, For | Loop) else free
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Store(Statement):
     """`tensor[index] = value`, or with `combine` (add, mul, min or max), the element combined with it.
 
@@ -84,7 +86,7 @@ class Store(Statement):
         return (*self.index, self.value)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Check(Statement):
     """Ends the run with `fault` unless `ok`. Later statements may rely on it."""
 
@@ -96,7 +98,7 @@ class Check(Statement):
         return (self.ok, *self.details)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Call(Statement):
     """An operation on whole tensors, from the table in `calls`. It sets every element of its results."""
 
@@ -108,7 +110,7 @@ class Call(Statement):
         return ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class If(Statement):
     condition: Expr
     body: Block
@@ -117,7 +119,7 @@ class If(Statement):
         return (self.condition,)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class For(Statement):
     """`for var in range(start, stop)`, or the same values downwards. Each iteration has its own `locals`.
 
@@ -147,7 +149,7 @@ class Carry:
     next: Tensor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Loop(Statement):
     """A `For` that carries state. It ends early after a step at whose end `condition` is false.
 
@@ -220,7 +222,8 @@ def walk(block: Iterable[Statement]) -> Iterator[Statement]:
     stack = list(block)[::-1]
     while stack:
         yield (statement := stack.pop())
-        stack += statement.children()[::-1]
+        if not isinstance(statement, Store):
+            stack += statement.children()[::-1]
 
 
 @remembered
@@ -257,15 +260,15 @@ def stores(block: Iterable[Statement]) -> list[Store]:
 
 
 def loads(block: Iterable[Statement]) -> list[Load]:
-    return [node for node in nodes(*expressions_in(block)) if isinstance(node, Load)]
+    return loads_below(*expressions_in(block))
 
 
 def reads(block: Iterable[Statement]) -> frozenset[Tensor]:
-    return union(statement.reads for statement in block)
+    return union([statement.reads for statement in block])
 
 
 def writes(block: Iterable[Statement]) -> frozenset[Tensor]:
-    return union(statement.writes for statement in block)
+    return union([statement.writes for statement in block])
 
 
 def index_over(shape: Sequence[Expr]) -> tuple[Var, ...]:

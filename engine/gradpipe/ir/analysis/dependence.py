@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import product
-from typing import Literal
+from operator import and_
+from typing import Literal, NamedTuple
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.expr import Const, Expr, Load, Require, Tensor, Var, nodes, ordered
+from gradpipe.ir.expr import Const, Expr, Require, Tensor, Var, loads_below, ordered
 from gradpipe.ir.rewrite import Index
 from gradpipe.ir.statements import Call, Loop, Statement, Store, remembered, walk
 from gradpipe.ir.views import JOINED, joined_axes
@@ -19,33 +19,28 @@ LARGEST_STEP = 2**20  # a subscript that moves faster may wrap round
 COMPARED_SUMS = 16  # more subscripts of one sum are taken to collide
 
 
-@dataclass(frozen=True)
-class Access:
+class Access(NamedTuple):
     """`mode` is LOAD, ASSIGN, or a store's `combine`. No index stands for a use of the whole tensor."""
 
-    index: Index | None
+    index: Index | None  # type: ignore[assignment]
     mode: str
 
 
 def accesses(block: Iterable[Statement]) -> dict[Tensor, list[Access]]:
+    statements = list(walk(block))
     found: defaultdict[Tensor, dict[Access, None]] = defaultdict(dict)
-    for statement in walk(block):
-        for tensor, access in own_accesses(statement):
-            found[tensor][access] = None
+    for load in loads_below(*[part for statement in statements for part in statement.expressions()]):
+        found[load.tensor][Access(load.args, LOAD)] = None
+    for statement in statements:
+        if isinstance(statement, Store):
+            found[statement.tensor][Access(statement.index, statement.combine or ASSIGN)] = None
+        elif isinstance(statement, Call):
+            for tensor in (*statement.arguments, *statement.results):
+                found[tensor][Access(None, ASSIGN if tensor in statement.results else LOAD)] = None
+        elif isinstance(statement, Loop):
+            for tensor in filter(None, (*(carry.state for carry in statement.carries), statement.count)):
+                found[tensor][Access(None, ASSIGN)] = None
     return {tensor: list(uses) for tensor, uses in found.items()}
-
-
-@remembered
-def own_accesses(statement: Statement) -> list[tuple[Tensor, Access]]:
-    found = [(n.tensor, Access(n.args, LOAD)) for n in nodes(*statement.expressions()) if isinstance(n, Load)]
-    match statement:
-        case Store(tensor, index, _, combine):
-            found.append((tensor, Access(index, combine or ASSIGN)))
-        case Call(_, arguments, results):
-            found += [(t, Access(None, ASSIGN if t in results else LOAD)) for t in (*arguments, *results)]
-        case Loop(carries=carries, count=count):
-            found += [(t, Access(None, ASSIGN)) for t in (*(carry.state for carry in carries), count) if t]
-    return found
 
 
 def commute(uses: Iterable[Access]) -> str | None:
@@ -60,6 +55,21 @@ def aligned_axes(var: Var, uses: Iterable[Access]) -> frozenset[int]:
     return frozenset(set.intersection(*axes))
 
 
+class Use(NamedTuple):
+    """How some nests use a tensor. For each of some loops, the `axes` on which every access has just its variable.
+
+    `combine` is set if every access is a store that combines so.
+    """
+
+    axes: tuple[frozenset[int], ...]
+    combine: str | None
+    is_written: bool
+
+    def __and__(self, other: "Use") -> "Use":
+        combine = self.combine if self.combine == other.combine else None
+        return Use(tuple(map(and_, self.axes, other.axes)), combine, self.is_written or other.is_written)
+
+
 class Dependence:
     """How the iterations of a statement's loops meet in the tensors that it writes.
 
@@ -68,6 +78,11 @@ class Dependence:
 
     def __init__(self, statement: Statement) -> None:
         self.uses, self.written, self.changes = accesses([statement]), ordered(statement.writes), changes(statement)
+
+    def use_of(self, tensor: Tensor, variables: Iterable[Var]) -> Use:
+        each = self.uses.get(tensor) or [Access(None, LOAD)]  # a scalar that only gives a shape
+        axes = tuple([aligned_axes(var, each) for var in variables])
+        return Use(axes, commute(each), any(use.mode != LOAD for use in each))
 
     def is_fixed(self, node: Expr, given: Collection[Var] = ()) -> bool:
         """Whether a value is the same all through the statement, for given values of some of its variables."""
@@ -79,6 +94,8 @@ class Dependence:
         if len(indices) < len(uses) or len(set(map(joined_axes, indices))) > 1:
             return False
         for subscripts in zip(*indices, strict=True):
+            if set(subscripts) == {var}:
+                return True
             parts = [part.value if isinstance(part, Require) else part for part in subscripts]
             atoms, _ = build.terms(parts[0])
             if 0 < abs(step := atoms.get(var, 0)) <= LARGEST_STEP:

@@ -51,7 +51,7 @@ def unconditional(block: Block) -> Iterator[Expr]:
 
 def own_cost(node: Expr) -> float:
     """Roughly, in multiplications."""
-    return OPERATORS[node.op].cost if isinstance(node, Apply) else float(bool(node.args or node.tensors))
+    return OPERATORS[node.op].cost if isinstance(node, Apply) else 1.0 if node.args or node.tensors else 0.0
 
 
 def cost(*roots: Expr) -> float:

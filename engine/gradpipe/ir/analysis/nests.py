@@ -9,12 +9,13 @@ from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Apply, Const, Expr, Tensor, Var, union
 from gradpipe.ir.operators import BOUNDARIES
+from gradpipe.ir.records import lazy
 from gradpipe.ir.rewrite import replacing
 from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, remembered
 
 
 def is_flat(block: Block) -> bool:
-    return not any(changes(statement).variables for statement in block)
+    return not any(changes(statement).variables for statement in block if not isinstance(statement, Store))
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Nest:
             body = body[0].body
         return Nest(tuple(loops), body)
 
-    @property
+    @lazy
     def vars(self) -> tuple[Var, ...]:
         return tuple(loop.var for loop in self.loops)
 

@@ -54,7 +54,17 @@ def pinned_by(statement: Statement) -> frozenset[Tensor]:
     return frozenset(found)
 
 
-def each_block(program: Program, transform: Transform, flags: Collection[Tensor] = ()) -> Program:
+@remembered
+def longest_block(statement: Statement) -> int:
+    return max([len(statement.children()), *map(longest_block, statement.children())])
+
+
+def each_sequence(program: Program, transform: Transform) -> Program:
+    """For a transformation that needs two statements to act on. It is spared the many nests of one store."""
+    return each_block(program, transform, shortest=2)
+
+
+def each_block(program: Program, transform: Transform, flags: Collection[Tensor] = (), shortest: int = 0) -> Program:
     """Inner blocks first. A new tensor belongs to the block that writes it, but for the `flags` of new notices."""
     fixed = pinned(program.body).union(program.results, flags)
     fixed |= union(extent.tensors for parameter in program.parameters for extent in parameter.tensor.shape)
@@ -62,7 +72,9 @@ def each_block(program: Program, transform: Transform, flags: Collection[Tensor]
     def visit(block: Block, declared: frozenset[Tensor], loops: tuple[For | Loop, ...]) -> Block:
         rebuilt: list[Statement] = []
         for statement in block:
-            if isinstance(statement, For | Loop):
+            if isinstance(statement, Store) or (shortest and longest_block(statement) < shortest):
+                rebuilt.append(statement)
+            elif isinstance(statement, For | Loop):
                 rebuilt += rehoused(
                     statement, visit(statement.body, frozenset(statement.locals), (*loops, statement)), flags
                 )

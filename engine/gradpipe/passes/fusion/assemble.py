@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.pointwise import Pointwise
-from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.statements import Block, For, If, Program, Statement, Store
@@ -46,7 +46,7 @@ def assemble(program: Program, setting: Setting) -> Program:
         for position, statement in enumerate(block):
             yield from placed.get(position, (statement,))
 
-    return each_block(program, transform)
+    return each_sequence(program, transform)
 
 
 def only_adds(statement: Statement, tensor: Tensor) -> bool:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from gradpipe.ir.analysis.scopes import each_block
+from gradpipe.ir.analysis.scopes import each_sequence
 from gradpipe.ir.statements import If, Program, Statement
 from gradpipe.passes.setting import Setting
 
 
 def share_conditions(program: Program, setting: Setting) -> Program:
     """if c: A; if c: B  ->  if c: A; B, so that A and B share their subexpressions."""
-    return each_block(program, lambda block, scope: with_shared_conditions(block))
+    return each_sequence(program, lambda block, scope: with_shared_conditions(block))
 
 
 def with_shared_conditions(body: Iterable[Statement]) -> Iterator[Statement]:

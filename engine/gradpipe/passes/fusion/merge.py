@@ -1,27 +1,35 @@
 """Value and gradient in one sweep: nests over the same iterations become one, and share their subexpressions."""
 
+from dataclasses import dataclass
+
 from gradpipe.ir.analysis.contractions import is_contraction
-from gradpipe.ir.analysis.dependence import accesses, aligned_axes, commute, dependence
+from gradpipe.ir.analysis.dependence import Use, dependence
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest
-from gradpipe.ir.analysis.scopes import each_block
+from gradpipe.ir.analysis.scopes import each_sequence
 from gradpipe.ir.analysis.uses import Uses
-from gradpipe.ir.expr import Tensor
+from gradpipe.ir.expr import Tensor, Var
 from gradpipe.ir.rewrite import substitute
-from gradpipe.ir.statements import (
-    Block,
-    For,
-    Program,
-    Statement,
-    has_check,
-    has_threads,
-    reads,
-    writes,
-)
+from gradpipe.ir.statements import Block, For, Program, Statement, has_check, has_threads
 from gradpipe.passes.fusion.cluster import cluster
 from gradpipe.passes.fusion.conditions import with_shared_conditions
 from gradpipe.passes.memory.registers import with_scalars
 from gradpipe.passes.setting import Setting
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Nests that can become one, and the variables of the loops in their bodies."""
+
+    nests: tuple[Nest, ...]
+    uses: dict[Tensor, Use]
+    inner: frozenset[Var]
+
+    def block(self) -> Block:
+        first, *rest = self.nests
+        body = [*first.body, *(s for box in rest for s in substitute(box.body, first.matching(box) or {}))]
+        added = [local for box in rest for local in box.loops[-1].locals]
+        return (first.with_locals(added, with_shared_conditions(body)) if rest else first).block()
 
 
 def merge_nests(program: Program, setting: Setting) -> Program:
@@ -31,7 +39,7 @@ def merge_nests(program: Program, setting: Setting) -> Program:
     for i: d_x[i] = t[i]                        loss += t
                                                 d_x[i] = t
     """
-    return each_block(program, lambda block, scope: merged(block, scope.private))
+    return each_sequence(program, lambda block, scope: merged(block, scope.private))
 
 
 def merged(block: Block, private: frozenset[Tensor]) -> Block:
@@ -44,24 +52,25 @@ def merged(block: Block, private: frozenset[Tensor]) -> Block:
     return tuple(result for statement in block for result in with_scalars(statement, inner))
 
 
-def mergeable(statement: Statement) -> Nest | None:
+def mergeable(statement: Statement) -> Sweep | None:
     box = Nest.of(statement)
     if not box.loops or has_check(statement) or has_threads(statement) or is_contraction(box):
         return None
-    is_scan = not statement.reads.isdisjoint(statement.writes)
-    return None if is_scan and any(map(dependence(statement).is_sequential, box.vars)) else box
+    found = dependence(statement)
+    if not statement.reads.isdisjoint(statement.writes) and any(map(found.is_sequential, box.vars)):
+        return None
+    uses = {tensor: found.use_of(tensor, box.vars) for tensor in statement.reads | statement.writes}
+    return Sweep((box,), uses, changes(statement).variables.difference(box.vars))
 
 
-def join(first: Nest, second: Nest) -> Nest | None:
-    if (same := first.matching(second)) is None:
+def join(first: Sweep, second: Sweep) -> Sweep | None:
+    box = first.nests[0]
+    if box.matching(second.nests[0]) is None or not second.inner.isdisjoint(box.vars):
         return None
-    if any(changes(statement).variables.intersection(first.vars) for statement in second.body):
+    met = {tensor: first.uses[tensor] & second.uses[tensor] for tensor in first.uses.keys() & second.uses.keys()}
+    if any(use.is_written and not (use.combine or all(use.axes)) for use in met.values()):
         return None
-    if any(end.tensors & writes(first.body + second.body) for loop in first.loops for end in loop.expressions()):
+    uses = first.uses | second.uses | met
+    if any(uses[tensor].is_written for loop in box.loops for end in loop.expressions() for tensor in end.tensors):
         return None
-    body = substitute(second.body, same)
-    met = (writes(first.body) & (reads(body) | writes(body))) | (reads(first.body) & writes(body))
-    uses = accesses(s for s in first.body + body if not (met.isdisjoint(s.reads) and met.isdisjoint(s.writes)))
-    if not all(t in uses and (commute(uses[t]) or all(aligned_axes(v, uses[t]) for v in first.vars)) for t in met):
-        return None
-    return first.with_locals(second.loops[-1].locals, with_shared_conditions(first.body + body))
+    return Sweep(first.nests + second.nests, uses, first.inner | second.inner)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.expr import Tensor
 from gradpipe.ir.rewrite import rename
 from gradpipe.ir.statements import Block, Loop, Program, copy, reads, walk, writes
@@ -22,7 +22,7 @@ def merge_replays(program: Program, setting: Setting) -> Program:
                 return transform(merged, scope)
         return block
 
-    return each_block(program, transform)
+    return each_sequence(program, transform)
 
 
 def with_replay_merged(block: Block, first: int, second: int, scope: Scope) -> Block | None:

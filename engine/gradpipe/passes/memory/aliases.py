@@ -1,7 +1,7 @@
 """A copy of a whole tensor is dropped where both names can share one buffer."""
 
 from gradpipe.ir.analysis.pointwise import Pointwise
-from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.expr import Load, Tensor
 from gradpipe.ir.rewrite import rename
@@ -33,7 +33,7 @@ def drop_copies(program: Program, setting: Setting) -> Program:
             kept.append(statement)
         return rename(kept, names) if names else block
 
-    return each_block(program, transform)
+    return each_sequence(program, transform)
 
 
 def replaced_states(scope: Scope) -> set[Tensor]:

@@ -6,7 +6,7 @@ from functools import reduce
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import Nest, corners, wrap
-from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.expr import Affine, Expr, Load, Tensor, Var, nodes
 from gradpipe.ir.rewrite import Index, Place, relocate, substitute
@@ -42,7 +42,7 @@ def crop(program: Program, setting: Setting) -> Program:
                         current[k] = relocate(current[k], {tensor: place})
         return (statement for statements in current for statement in statements)
 
-    return each_block(program, transform)
+    return each_sequence(program, transform)
 
 
 def reads_of(tensor: Tensor, block: Block, loops: tuple[For | Loop, ...]) -> Iterator[Read]:
@@ -65,7 +65,8 @@ def window_of(tensor: Tensor, writers: Sequence[Nest], reads: Sequence[Read], sc
     for axis, extent in enumerate(tensor.shape):
         ends = []
         for index, loops in reads:
-            pair = corners(index[axis], loops)
+            is_whole = any(loop.var is index[axis] and loop.expressions() == (build.const(0), extent) for loop in loops)
+            pair = None if is_whole else corners(index[axis], loops)
             if not pair or pair == (build.const(0), extent - 1) or not all(is_known(end, loops) for end in pair):
                 break
             ends.append(pair)

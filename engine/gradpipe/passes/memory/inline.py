@@ -7,7 +7,7 @@ from math import prod
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import ROUND_TRIP, cost
 from gradpipe.ir.analysis.pointwise import Pointwise
-from gradpipe.ir.analysis.scopes import Scope, each_block
+from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.dtypes import BOOL
 from gradpipe.ir.expr import Expr, Load, Tensor, nodes
@@ -68,7 +68,7 @@ def inlining(
                 del current[position]
         yield from current.values()
 
-    return each_block(program, transform)
+    return each_sequence(program, transform)
 
 
 def inlined(statement: Statement, definition: Pointwise) -> Statement:
