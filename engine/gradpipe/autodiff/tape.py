@@ -48,7 +48,7 @@ SHORT_STEPS, SHORT_BYTES = 256, 2**18  # so small a tape is given its greatest l
 class Step:
     """A loop from 0, counted or short, and the adjoint of its body with that adjoint's own locals and carries.
 
-    `recording` is the body again, with the tapes of the loops inside it.
+    `recording` is the body again, with the tapes of the loops inside it. It takes their `counts` as known.
     """
 
     loop: Loop
@@ -56,6 +56,7 @@ class Step:
     backward: Block
     locals: tuple[Tensor, ...]
     carries: tuple[Carry, ...]
+    counts: frozenset[Tensor]
 
 
 def is_short(loop: Loop, tensors: Iterable[Tensor]) -> bool:
@@ -131,7 +132,7 @@ def save_sparse_reads(step: Step, around: Changing) -> Step:
 def choose_tape(step: Step) -> tuple[list[Tensor], Block]:
     """The tensors to record, and the statements that compute again whatever else the adjoint reads.
 
-    Recorded are the states, the results of reductions and calls, and parts of larger tensors.
+    Recorded are the states, the results of reductions and calls, parts of larger tensors, and inner loops' counts.
     """
     loop = step.loop
     per_step = varying(loop)
@@ -147,7 +148,7 @@ def choose_tape(step: Step) -> tuple[list[Tensor], Block]:
     conditional = writes(statement for statement in loop.body if isinstance(statement, If | Loop))
     costly = writes(filter(is_costly, walk(loop.body))).intersection(loop.locals) - conditional
     kept = {tensor for tensor in costly if all(extent.tensors.isdisjoint(per_step) for extent in tensor.shape)}
-    kept |= {carry.state for carry in loop.carries}
+    kept |= {carry.state for carry in loop.carries} | step.counts
     # A shape can't be sent to a tape, so what it loads is computed again.
     kept -= {size for local in loop.locals for extent in local.shape for size in extent.tensors if size in loop.locals}
     rest = without_writes(step.recording, kept | writes(step.recording).difference(loop.locals))

@@ -15,8 +15,8 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, cost
 from gradpipe.ir.calls import CALLEES
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes, ordered
-from gradpipe.ir.loops import count_first
+from gradpipe.ir.expr import Apply, Expr, Load, Require, Select, Tensor, nodes, ordered, union
+from gradpipe.ir.loops import count_first, counted
 from gradpipe.ir.rewrite import locals_in, map_statements, rename, sliced, with_body, with_fresh_locals, without_writes
 from gradpipe.ir.statements import (
     Block,
@@ -86,8 +86,8 @@ class Transposer:
                 inner = self.reverse_counted(replace(statement, count=count))
                 return replace(inner, added=inner.added + (() if statement.count else (count,)))
             case Loop():
-                counting, counted = count_first(statement)
-                inner = self.reverse_counted(counted)
+                counting, known = count_first(statement)
+                inner = self.reverse_counted(known)
                 added = tuple(ordered(writes(counting) - statement.writes))
                 states = (carry.state for carry in statement.carries if carry.state in self.linear)
                 backward = (
@@ -121,7 +121,8 @@ class Transposer:
 
     def reverse_counted(self, loop: Loop) -> Passes:
         """The adjoint of the next state is carried into a step, and the adjoint of its own state out of it."""
-        inner = replace(self, enclosing=self.enclosing | {loop.var, *varying(loop)}).block(loop.body)
+        loop, body, counts = with_inner_counts(loop, self.linear)
+        inner = replace(self, enclosing=self.enclosing | {loop.var, *varying(loop)}).block(body)
         carried = [carry for carry in loop.carries if carry.state in self.linear]
         earlier = {
             carry.state: replace(carry.state, name=f"{carry.state.name}_before", origin=object()) for carry in carried
@@ -143,6 +144,7 @@ class Transposer:
             backward,
             (*(local for local in loop.locals if local in self.linear), *earlier.values()),
             tuple(Carry(state, before) for state, before in earlier.items()),
+            counts,
         )
         return Passes(*reverse_loop(step, self.enclosing))
 
@@ -218,6 +220,24 @@ def needs_no_count(loop: Loop, linear: Set[Tensor]) -> bool:
     """Whether a loop that stops on its data can have a tape for all the steps up to its cap."""
     has_inner = any(isinstance(inner, Loop) for inner in walk(loop.body))
     return not has_inner and is_short(loop, varying(loop) - linear)
+
+
+def with_inner_counts(loop: Loop, linear: Set[Tensor]) -> tuple[Loop, Block, frozenset[Tensor]]:
+    """A loop inside another is counted as the outer one runs forwards, so the reverse pass needn't run it for that.
+
+    Gives the loop that counts, its body with the counts known, and the counts.
+    """
+    sizes = union(extent.tensors for local in locals_in([loop]) for extent in local.shape)
+    counts = {
+        inner: inner.count or Tensor("steps", INT)
+        for inner in loop.body
+        if isinstance(inner, Loop) and inner.condition is not None and not inner.writes.isdisjoint(linear)
+        if not needs_no_count(inner, linear) and inner.count in (None, *loop.locals) and inner.count not in sizes
+    }
+    counting = (replace(s, count=counts[s]) if isinstance(s, Loop) and s in counts else s for s in loop.body)
+    known = tuple(counted(s, counts[s]) if isinstance(s, Loop) and s in counts else s for s in loop.body)
+    owned = tuple(dict.fromkeys((*loop.locals, *counts.values())))
+    return replace(loop, body=tuple(counting), locals=owned), known, frozenset(counts.values())
 
 
 def only_writing(block: Block, tensors: Set[Tensor]) -> Block:

@@ -1,7 +1,7 @@
 """The state of one LLVM function while it is being written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -43,6 +43,14 @@ class Buffer:
     slot: int | None = None
 
 
+@dataclass(frozen=True)
+class Outline:
+    """A function that statements of one form share, and how many of a thread's slots it takes."""
+
+    function: ir.Function
+    own_slots: int
+
+
 @dataclass
 class Unit:
     """What the functions of one module share. In a `careful` one, 0 times inf is 0 in the chain rule."""
@@ -55,12 +63,16 @@ class Unit:
     carried: frozenset[Tensor]
     final: frozenset[Tensor]  # the outputs that only one statement touches
     common: frozenset[str]  # the costly operators that the program has many times
+    outlines: dict[Hashable, Outline] = field(default_factory=dict)  # by their form
     kernels: dict[str, ir.Function] = field(default_factory=dict)  # by their code
     numbers: Iterator[int] = field(default_factory=count)  # for their names
     faults: dict[Fault, int] = field(default_factory=dict)
     calls: list[HostCall] = field(default_factory=list)
     shared_slots: int = 0
     thread_slots: int = 0
+
+    def internal(self, name: str, *parameters: ir.Type) -> ir.Function:
+        return ir.Function(self.module, name, ir.VOID, parameters, "noinline", "nounwind", internal=True)
 
 
 class Function:

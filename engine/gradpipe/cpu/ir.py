@@ -91,9 +91,15 @@ class Module:
     def __init__(self, triple: str = "") -> None:
         self.triple = triple
         self.functions: dict[str, Function] = {}
+        self.tables: list[str] = []
+
+    def table(self, constants: Sequence[Value]) -> Value:
+        name, type = f"@table.{len(self.tables)}", f"[{len(constants)} x {constants[0].type.text}]"
+        self.tables.append(f"{name} = private constant {type} [{operands(constants)}]")
+        return Value(POINTER, name)
 
     def __str__(self) -> str:
-        return "\n".join([f'target triple = "{self.triple}"', *map(str, self.functions.values())])
+        return "\n".join([f'target triple = "{self.triple}"', *self.tables, *map(str, self.functions.values())])
 
 
 class Function(Value):

@@ -14,7 +14,7 @@ from gradpipe.ir.dtypes import INT, NO_OVERFLOW
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
 from gradpipe.ir.multiply_add import as_multiply_add
 from gradpipe.ir.operators import BOUNDARIES
-from gradpipe.ir.statements import Block, For, Loop, Store, expressions_in, writes
+from gradpipe.ir.statements import Block, For, Loop, Store, expressions_in, has_threads, under_conditions, writes
 from gradpipe.ir.views import JOINED
 
 WORTH_A_BRANCH = 12  # under a uniform condition, a side that costs more is skipped and not blended
@@ -210,7 +210,8 @@ def due_loads(block: Block) -> set[Expr]:
 def hoist(f: Function, loop: For | Loop, will_run: bool = True) -> None:
     """Before a loop, evaluate what doesn't change in it; if it may not run, only what can do no harm."""
     f.forget(changes(loop).tensors)
-    roots = expressions_in(loop.body)
+    own = (part for statement in under_conditions(loop.body) for part in statement.expressions())
+    roots = list(own) if has_threads(loop) else expressions_in(loop.body)  # a kernel is a function of its own
     evaluate_early(f, roots, certain(*unconditional(loop.body)) if will_run else set(), changes(loop).spare)
 
 

@@ -24,6 +24,10 @@ def count_first(loop: Loop) -> tuple[Block, Loop]:
         if own[carry.state] in writes(rehearsal)
         for statement in copy(own[carry.state], carry.state)
     ]
-    # The bounds tell later passes what the count already obeys.
+    return (*start, *rehearsal), counted(loop, count)
+
+
+def counted(loop: Loop, count: Tensor) -> Loop:
+    """The loop, once its number of steps is known. The bounds tell later passes what the count already obeys."""
     steps = build.minimum(build.maximum(count[()], 0), loop.stop - loop.start)
-    return (*start, *rehearsal), replace(loop, stop=loop.start + steps, condition=None, count=None)
+    return replace(loop, stop=loop.start + steps, condition=None, count=None)
