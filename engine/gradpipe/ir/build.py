@@ -81,6 +81,8 @@ def apply(op: str, *operands: e.Operand) -> e.Expr:
     args = lift(*operands)
     dtype = operators.OPERATORS[op].result or args[0].dtype
     if dtype == INT and op in ("add", "sub"):
+        if is_const(args[1], 0):
+            return args[0]
         return affine([(args[0], 1), (args[1], 1 if op == "add" else -1)])
     values = [arg.value for arg in args if isinstance(arg, e.Const)] if isinstance(args[-1], e.Const) else ()
     if len(values) == len(args):

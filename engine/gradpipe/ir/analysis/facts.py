@@ -68,6 +68,7 @@ class Facts:
     def __init__(self, known: tuple[Inequality, ...] = (), loops: tuple[Var, ...] = (), depth: int = 0) -> None:
         self.known, self.loops, self.depth = known, loops, depth
         self.simplified: dict[Expr, Expr] = {}
+        self.proved: dict[tuple[Expr, Expr, int], bool] = {}
         self.ranks: dict[Expr, tuple[int, int, int]] = {}
 
     def inside(self, var: Var, start: Expr, stop: Expr) -> "Facts":
@@ -91,7 +92,9 @@ class Facts:
 
     def at_least(self, larger: Expr, smaller: Expr, slack: int = 0) -> bool:
         """Whether `larger >= smaller + slack` can be proved."""
-        return self._proves(difference(larger, smaller, slack), [PROOF_STEPS])
+        if (claim := (larger, smaller, slack)) not in self.proved:
+            self.proved[claim] = self._proves(difference(larger, smaller, slack), [PROOF_STEPS])
+        return self.proved[claim]
 
     def holds(self, condition: Expr) -> bool:
         return build.is_const(self.simplify(condition), True)
@@ -123,7 +126,7 @@ class Facts:
                 return build.const(True, BOOL)
             case "lt" | "le" if self.at_least(x, y, node.op == "le"):
                 return build.const(False, BOOL)
-            case "eq" | "ne" if self.at_least(x, y, 1) or self.at_least(y, x, 1):
+            case "eq" | "ne" if any(self.at_least(p, q) and self.at_least(p, q, 1) for p, q in ((x, y), (y, x))):
                 return build.const(node.op == "ne", BOOL)
             case "eq" | "ne" if self.at_least(x, y) and self.at_least(y, x):
                 return build.const(node.op == "eq", BOOL)

@@ -1,7 +1,7 @@
 """Statements seen as nests of loops, and the ranges of those loops."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 from gradpipe.ir import build
@@ -9,16 +9,16 @@ from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Apply, Const, Expr, Tensor, Var, union
 from gradpipe.ir.operators import BOUNDARIES
-from gradpipe.ir.records import lazy
+from gradpipe.ir.records import lazy, record
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, remembered
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store
 
 
 def is_flat(block: Block) -> bool:
     return not any(changes(statement).variables for statement in block if not isinstance(statement, Store))
 
 
-@dataclass(frozen=True)
+@record
 class Nest:
     """A statement seen as loops that stand directly in one another, and the body of the innermost."""
 
@@ -26,7 +26,6 @@ class Nest:
     body: Block
 
     @staticmethod
-    @remembered
     def of(statement: Statement) -> "Nest":
         loops: list[For] = []
         body: Block = (statement,)

@@ -1,16 +1,15 @@
 """Nests that write each element of a tensor once, seen as a formula for an element."""
 
-from dataclasses import dataclass
-
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import certain
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.expr import Expr, Tensor, Var
+from gradpipe.ir.records import record
 from gradpipe.ir.rewrite import Index, replacing
 from gradpipe.ir.statements import Block, Statement, Store, nest, remembered
 
 
-@dataclass(frozen=True)
+@record
 class Pointwise:
     """`tensor[index] = value`, or `+=`, for every index."""
 

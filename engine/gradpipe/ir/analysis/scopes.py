@@ -1,15 +1,16 @@
 """Applying a transformation to every block of a program, with what it may do there."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.expr import Expr, Tensor, Var, union
+from gradpipe.ir.records import record
 from gradpipe.ir.rewrite import rehoused
 from gradpipe.ir.statements import Block, Call, For, If, Loop, Program, Statement, Store, remembered, writes
 
 
-@dataclass(frozen=True)
+@record
 class Scope:
     """`declared` tensors live in this block, and the `private` ones matter nowhere else, not even to a shape.
 
@@ -42,9 +43,11 @@ def pinned(block: Block) -> frozenset[Tensor]:
 
 @remembered
 def pinned_by(statement: Statement) -> frozenset[Tensor]:
+    if isinstance(statement, For | If):
+        return pinned(statement.body)
     found = set(pinned(statement.children()))
     if isinstance(statement, Store | Call):
-        found.update(*(extent.tensors for tensor in statement.writes for extent in tensor.shape))
+        found.update(*[extent.tensors for tensor in statement.writes for extent in tensor.shape])
     if isinstance(statement, Call):
         found.update(statement.arguments, statement.results)
     if isinstance(statement, Loop):

@@ -11,7 +11,7 @@ from gradpipe.ir.statements import Block, Statement, has_check
 
 Summary = TypeVar("Summary")
 
-LARGEST_GROUP = 96
+LARGEST_GROUP, LONGEST_GROUP = 96, 384  # statements; the second holds for a group with fewer tensors than the first
 CANDIDATES = 24
 
 
@@ -57,7 +57,8 @@ def joined(
     join: Callable[[Summary, Summary], Summary | None],
 ) -> Group[Summary] | None:
     first, second = (new, old) if old.needs & new.own else (old, new)
-    if len(first.statements) + len(second.statements) > LARGEST_GROUP:
+    count = len(first.statements) + len(second.statements)
+    if count > LONGEST_GROUP or (count > LARGEST_GROUP and len(first.tensors | second.tensors) > LARGEST_GROUP):
         return None
     if any(g is not old and g.needs & first.own and second.needs & g.own for g in groups):
         return None  # a third group has to run between them

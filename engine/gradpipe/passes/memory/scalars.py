@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Set
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.facts import LEARNT_PARTS
 from gradpipe.ir.analysis.nests import is_flat
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.dtypes import FLOATS
@@ -29,8 +30,13 @@ def forwarded(block: Block, scope: Scope, before_derivatives: bool = False) -> B
     return block
 
 
+def is_unwieldy(value: Expr) -> bool:
+    """Choices that nest deeply, or a long conjunction: every later pass would work through each copy of it."""
+    return value.branching > build.MOST_BRANCHING or len(build.conjuncts(value)) > LEARNT_PARTS
+
+
 class Forwarder:
-    """A scalar is still loaded if what it was computed from has changed, or if its choices nest too deeply."""
+    """A scalar is still loaded if what it was computed from has changed, or if its value `is_unwieldy`."""
 
     def __init__(self, scalars: Set[Tensor], before_derivatives: bool) -> None:
         self.scalars, self.before_derivatives = scalars, before_derivatives
@@ -51,7 +57,7 @@ class Forwarder:
                         value = build.apply(combine, self.current(tensor[()]), value)
                         if self.before_derivatives and combine != "add" and tensor.dtype in FLOATS:
                             value = build.apply("stop_gradient", value)  # such a store carries no derivative
-                    self.values[tensor] = value if value.branching <= build.MOST_BRANCHING else tensor[()]
+                    self.values[tensor] = tensor[()] if is_unwieldy(value) else value
                 case If(condition, body) if statement.writes & self.scalars:
                     yield from self.branch(self.current(condition), body)
                 case _:
