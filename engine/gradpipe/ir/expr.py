@@ -19,7 +19,8 @@ Operand = Union["Expr", Number]
 Bounds = tuple[int, int]
 T = TypeVar("T")
 
-_serials, _by_serial = count(), attrgetter("serial")
+_serials = count()
+_serial, _shape = attrgetter("serial"), attrgetter("shape")
 NOTHING: frozenset[Any] = frozenset()
 
 
@@ -85,24 +86,25 @@ class Expr:
         self.dtype = dtype
         self.args = args
         self.bounds: Bounds = bounds or RANGES.get(dtype, RANGES[INT])
-        self.free: frozenset[Var] = NOTHING
-        self.tensors: frozenset[Tensor] = NOTHING
-        self.may_fault: bool = False
-        self.branching: int = 0
+        free, tensors, may_fault, branching = NOTHING, NOTHING, False, 0
         for arg in args:  # a set is shared where it can be, since most nodes add nothing to their children's
-            if not arg.free <= self.free:
-                self.free = arg.free if self.free <= arg.free else self.free | arg.free
-            if not arg.tensors <= self.tensors:
-                self.tensors = arg.tensors if self.tensors <= arg.tensors else self.tensors | arg.tensors
-            self.may_fault |= arg.may_fault
-            if arg.branching > self.branching:
-                self.branching = arg.branching
+            if not arg.free <= free:
+                free = arg.free if free <= arg.free else free | arg.free
+            if not arg.tensors <= tensors:
+                tensors = arg.tensors if tensors <= arg.tensors else tensors | arg.tensors
+            may_fault |= arg.may_fault
+            if arg.branching > branching:
+                branching = arg.branching
+        self.free: frozenset[Var] = free
+        self.tensors: frozenset[Tensor] = tensors
+        self.may_fault: bool = may_fault
+        self.branching: int = branching
         self.serial = next(_serials)
 
     @property
     def reads_array(self) -> bool:
         """Whether it loads more than scalars, and so may be evaluated only where its subscripts are valid."""
-        return any(tensor.shape for tensor in self.tensors)
+        return any(map(_shape, self.tensors))
 
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value until it runs")
@@ -293,4 +295,4 @@ Serial = TypeVar("Serial", bound=Expr | Tensor)
 
 def ordered(members: Iterable[Serial]) -> list[Serial]:
     """A set's members, oldest first, so that no decision depends on addresses."""
-    return sorted(members, key=_by_serial)
+    return sorted(members, key=_serial)

@@ -191,16 +191,22 @@ def rename(block: Iterable[Statement], names: Mapping[Tensor, Tensor]) -> Block:
     def visit(statement: Statement) -> Statement:
         statement = with_expressions(statement, change)
         if isinstance(statement, Store):
-            return replace(statement, tensor=new(statement.tensor)) if statement.tensor in names else statement
+            tensor = new(statement.tensor)
+            return (
+                statement
+                if tensor is statement.tensor
+                else Store(tensor, statement.index, statement.value, statement.combine)
+            )
         if isinstance(statement, Call):
             return Call(statement.callee, tuple(map(new, statement.arguments)), tuple(map(new, statement.results)))
         if isinstance(statement, Loop):
             carries = tuple(Carry(new(carry.state), new(carry.next)) for carry in statement.carries)
-            statement = replace(statement, carries=carries, count=statement.count and new(statement.count))
-        if isinstance(statement, For | Loop):
+            if (carries, count := statement.count and new(statement.count)) != (statement.carries, statement.count):
+                statement = replace(statement, carries=carries, count=count)
+        if isinstance(statement, For | Loop) and not renamed.isdisjoint(statement.locals):
             statement = replace(statement, locals=tuple(map(new, statement.locals)))
-        if isinstance(statement, If | For | Loop):
-            return replace(statement, body=tuple(map(visit, statement.body)))
+        if isinstance(statement, If | For | Loop) and (body := tuple(map(visit, statement.body))) != statement.body:
+            return replace(statement, body=body)
         return statement
 
     return tuple(map(visit, block) if names else block)

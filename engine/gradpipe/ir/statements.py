@@ -8,7 +8,7 @@ inside the loop and after it.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from gradpipe.ir import build
 from gradpipe.ir.expr import Expr, Fault, Load, Tensor, Var, loads_below, union
@@ -29,11 +29,6 @@ class Statement:
     def expressions(self) -> tuple[Expr, ...]:
         """Its own expressions, without those of its body."""
         raise NotImplementedError
-
-    @lazy
-    def answers(self) -> dict[object, Any]:
-        """See `remembered`."""
-        return {}
 
     def children(self) -> Block:
         return getattr(self, "body", ())
@@ -208,10 +203,12 @@ class Program:
 def remembered(question: Callable[[S], T]) -> Callable[[S], T]:
     """Statements never change, and passes keep those that they leave alone, so each is analysed once."""
 
+    name = f"{question.__module__}.{question.__qualname__}"
+
     def ask(statement: S) -> T:
-        if question not in statement.answers:
-            statement.answers[question] = question(statement)
-        answer: T = statement.answers[question]
+        if name not in (answers := statement.__dict__):
+            answers[name] = question(statement)
+        answer: T = answers[name]
         return answer
 
     return ask

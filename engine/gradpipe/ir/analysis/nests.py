@@ -11,7 +11,7 @@ from gradpipe.ir.expr import Apply, Const, Expr, Tensor, Var, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.records import lazy, record
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store
+from gradpipe.ir.statements import Block, For, If, Loop, Statement, Store, remembered
 
 
 def is_flat(block: Block) -> bool:
@@ -26,6 +26,7 @@ class Nest:
     body: Block
 
     @staticmethod
+    @remembered
     def of(statement: Statement) -> "Nest":
         loops: list[For] = []
         body: Block = (statement,)

@@ -58,7 +58,7 @@ def joined(
 ) -> Group[Summary] | None:
     first, second = (new, old) if old.needs & new.own else (old, new)
     count = len(first.statements) + len(second.statements)
-    if count > LONGEST_GROUP or (count > LARGEST_GROUP and len(first.tensors | second.tensors) > LARGEST_GROUP):
+    if count > LONGEST_GROUP or (count > LARGEST_GROUP and max(len(old.tensors), len(new.tensors)) > LARGEST_GROUP):
         return None
     if any(g is not old and g.needs & first.own and second.needs & g.own for g in groups):
         return None  # a third group has to run between them

@@ -10,7 +10,7 @@ from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.dtypes import BOOL
-from gradpipe.ir.expr import Expr, Load, Tensor, nodes
+from gradpipe.ir.expr import Expr, Load, Tensor, loads_below
 from gradpipe.ir.rewrite import bottom_up, map_expressions
 from gradpipe.ir.statements import Block, For, If, Loop, Program, Statement
 from gradpipe.ir.views import rejoined
@@ -103,9 +103,9 @@ def evaluations(
     """How often the statement loads the tensor, other than elements `known` from around it. A scalar leaves loops."""
     if tensor not in statement.reads:
         return 0
-    loaded = {node for node in nodes(*statement.expressions()) if isinstance(node, Load) and node.tensor is tensor}
+    loaded = {load for load in loads_below(*statement.expressions()) if load.tensor is tensor}
     # A reshaped load costs no division; a formula in its place would need them.
     count = sum(1 if rejoined(load.args, tensor.shape) == load.args else FEW for load in loaded - known)
-    total = count * (prod(setting.ranges(loops).values()) if tensor.shape else 1)
+    total = count * (prod(setting.ranges(loops).values()) if tensor.shape and count else 1)
     inner = (*loops, statement) if isinstance(statement, For | Loop) else loops
     return total + sum(evaluations(child, tensor, inner, setting, known | loaded) for child in statement.children())
