@@ -61,6 +61,7 @@ class Builder(ir.Builder):
         self.features = features
         self.plumbing = Emitter(self, None, features)
         self.loops: list[Preheader] = []
+        self.innermost: ir.Block | None = None  # the body of the loop that was begun last
 
     def outermost(self, emit: Callable[..., ir.Value], *operands: ir.Value) -> ir.Value:
         """`emit(builder, *operands)`, once, before all the loops in which the operands don't change.
@@ -152,7 +153,11 @@ class Builder(ir.Builder):
 
     @contextmanager
     def repeat(self, first: ir.Value, stop: ir.Value, step: int) -> Iterator[ir.Value]:
-        """A loop that runs at least once, and until its counter reaches or passes `stop`."""
+        """A loop that runs at least once, and until its counter reaches or passes `stop`.
+
+        LLVM's search for cheaper addresses pays only in an innermost loop, and is slow in a deep nest.
+        Empty assembly hides from it how the other counters advance.
+        """
         before, body = self.block, self.append_basic_block()
         self.branch(body)
         self.loops.append(Preheader(before, {}))
@@ -160,8 +165,11 @@ class Builder(ir.Builder):
         self.position_at_end(body)
         counter = self.phi(I64)
         counter.add_incoming(first, before)
+        self.innermost = body
         yield counter
         following = self.add_without_wrap(counter, I64(step))
+        if self.innermost is not body:
+            following = self.instruction(I64, f'call i64 asm "", "=r,0"({following.typed}) nounwind readnone')
         counter.add_incoming(following, self.block)
         after = self.append_basic_block()
         self.cbranch(self.icmp_signed("<" if step > 0 else ">", following, stop), body, after)

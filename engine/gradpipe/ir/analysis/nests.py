@@ -78,7 +78,7 @@ class Nest:
         """A guarded range stays inside loops that may be empty. These are the ones that it leaves in this order."""
         return [
             outer
-            for depth, outer in enumerate(self.loops)
+            for depth, outer in enumerate(self.loops if any(map(is_guarded, self.loops)) else ())
             if outer.stop.bounds[0] <= outer.start.bounds[1]
             and any(is_guarded(o) and order.index(o.var) < order.index(outer.var) for o in self.loops[depth + 1 :])
         ]
@@ -87,6 +87,7 @@ class Nest:
         return wrap(self.loops, self.body)
 
 
+@remembered
 def is_guarded(loop: For) -> bool:
     """Whether its range may fail, or read outside an array, where the loop wouldn't have been reached."""
     return any(end.may_fault or end.reads_array for end in loop.expressions())
