@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import Planned, plan_block
-from gradpipe.cpu.schedule.rows import Rows, Use
+from gradpipe.cpu.schedule.rows import Rows
 from gradpipe.cpu.schedule.sharing import share_values
 from gradpipe.cpu.schedule.staging import is_set_first, staging, worth_staging
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
+from gradpipe.ir.analysis.dependence import Use
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered

@@ -3,28 +3,11 @@
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
-from gradpipe.ir.analysis.dependence import LOAD, Access, aligned_axes, commute, dependence
+from gradpipe.ir.analysis.dependence import Use, commute, dependence
 from gradpipe.ir.analysis.nests import Nest, wrap
-from gradpipe.ir.expr import Bounds, Expr, Tensor, Var
+from gradpipe.ir.expr import Bounds, Expr, Tensor
 from gradpipe.ir.statements import For, Statement, has_threads, remembered
 from gradpipe.passes.setting import Setting
-
-
-@dataclass(frozen=True)
-class Use:
-    """On `axes`, every access has just the row. `combine` is set if every access is a store that combines so.
-
-    Along the `fixed` axes, the nests stay at one position.
-    """
-
-    axes: frozenset[int]
-    fixed: frozenset[int]
-    combine: str | None
-    is_written: bool
-
-    def __and__(self, other: "Use") -> "Use":
-        combine = self.combine if self.combine == other.combine else None
-        return Use(self.axes & other.axes, self.fixed & other.fixed, combine, self.is_written or other.is_written)
 
 
 @dataclass(frozen=True)
@@ -82,13 +65,6 @@ def ways_to_split(whole: For) -> list[Rows | None]:
     """For each of the nest's loops, the nest with that one outermost, if threads may share its iterations."""
     box, found = Nest.of(whole), dependence(whole)
 
-    def use_of(tensor: Tensor, row: Var) -> Use:
-        each = found.uses.get(tensor) or [Access(None, LOAD)]  # a scalar that only gives a shape
-        indices = (enumerate(use.index or ()) for use in each)
-        moving = {axis for index in indices for axis, part in index if part.free & found.changes.variables}
-        fixed = frozenset(range(len(tensor.shape))) - moving
-        return Use(aligned_axes(row, each), fixed, commute(each), tensor in whole.writes)
-
     def outermost(loop: For) -> Rows | None:
         loops = [loop, *(other for other in box.loops if other is not loop)]
         if (loop.start.free | loop.stop.free) & set(box.vars) or box.must_run([each.var for each in loops]):
@@ -98,7 +74,7 @@ def ways_to_split(whole: For) -> list[Rows | None]:
             return None
         (nest,) = (whole,) if loop is whole else wrap(box.reordered(loops), box.body)
         assert isinstance(nest, For)
-        return Rows((nest,), {t: use_of(t, loop.var) for t in whole.reads | whole.writes}, frozenset(shared))
+        return Rows((nest,), {t: found.use_of(t, loop.var) for t in whole.reads | whole.writes}, frozenset(shared))
 
     return list(map(outermost, box.loops))
 

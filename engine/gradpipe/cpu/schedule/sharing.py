@@ -39,8 +39,7 @@ def sharing(run: Sequence[For]) -> tuple[For, For] | None:
         return None
     if any(part.tensors for store in stores(last.body) for part in store.index):
         return None  # a scatter's subscripts may be computed ahead of it too, to find the rows that it reaches
-    as_first = replacing(same)
-    computed = certain_in(run[0])
+    as_first, computed = replacing(same), certain_in(run[0])
     unchanged = run[0].reads - union(changes(loop).tensors for loop in run)
     common = {
         node

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import product
-from operator import and_
 from typing import Literal, NamedTuple
 
 from gradpipe.ir import build
@@ -56,18 +55,19 @@ def aligned_axes(var: Var, uses: Iterable[Access]) -> frozenset[int]:
 
 
 class Use(NamedTuple):
-    """How some nests use a tensor. For each of some loops, the `axes` on which every access has just its variable.
+    """On `axes`, every access has just a loop's variable. `combine` is set if every one is a store that combines so.
 
-    `combine` is set if every access is a store that combines so.
+    Along the `fixed` axes, the accesses stay at one position.
     """
 
-    axes: tuple[frozenset[int], ...]
+    axes: frozenset[int]
+    fixed: frozenset[int]
     combine: str | None
     is_written: bool
 
     def __and__(self, other: "Use") -> "Use":
         combine = self.combine if self.combine == other.combine else None
-        return Use(tuple(map(and_, self.axes, other.axes)), combine, self.is_written or other.is_written)
+        return Use(self.axes & other.axes, self.fixed & other.fixed, combine, self.is_written or other.is_written)
 
 
 class Dependence:
@@ -79,10 +79,12 @@ class Dependence:
     def __init__(self, statement: Statement) -> None:
         self.uses, self.written, self.changes = accesses([statement]), ordered(statement.writes), changes(statement)
 
-    def use_of(self, tensor: Tensor, variables: Iterable[Var]) -> Use:
+    def use_of(self, tensor: Tensor, var: Var) -> Use:
         each = self.uses.get(tensor) or [Access(None, LOAD)]  # a scalar that only gives a shape
-        axes = tuple([aligned_axes(var, each) for var in variables])
-        return Use(axes, commute(each), any(use.mode != LOAD for use in each))
+        changing = self.changes.variables
+        moving = {axis for use in each for axis, part in enumerate(use.index or ()) if part.free & changing}
+        fixed = frozenset(range(len(tensor.shape))) - moving
+        return Use(aligned_axes(var, each), fixed, commute(each), tensor in self.changes.tensors)
 
     def is_fixed(self, node: Expr, given: Collection[Var] = ()) -> bool:
         """Whether a value is the same all through the statement, for given values of some of its variables."""

@@ -22,7 +22,7 @@ class Sweep:
     """Nests that can become one, and the variables of the loops in their bodies."""
 
     nests: tuple[Nest, ...]
-    uses: dict[Tensor, Use]
+    uses: dict[tuple[Tensor, int], Use]  # for the loop at each depth
     inner: frozenset[Var]
 
     def block(self) -> Block:
@@ -59,7 +59,8 @@ def mergeable(statement: Statement) -> Sweep | None:
     found = dependence(statement)
     if not statement.reads.isdisjoint(statement.writes) and any(map(found.is_sequential, box.vars)):
         return None
-    uses = {tensor: found.use_of(tensor, box.vars) for tensor in statement.reads | statement.writes}
+    used = statement.reads | statement.writes
+    uses = {(tensor, depth): found.use_of(tensor, var) for tensor in used for depth, var in enumerate(box.vars)}
     return Sweep((box,), uses, changes(statement).variables.difference(box.vars))
 
 
@@ -67,10 +68,10 @@ def join(first: Sweep, second: Sweep) -> Sweep | None:
     box = first.nests[0]
     if box.matching(second.nests[0]) is None or not second.inner.isdisjoint(box.vars):
         return None
-    met = {tensor: first.uses[tensor] & second.uses[tensor] for tensor in first.uses.keys() & second.uses.keys()}
-    if any(use.is_written and not (use.combine or all(use.axes)) for use in met.values()):
+    met = {key: first.uses[key] & second.uses[key] for key in first.uses.keys() & second.uses.keys()}
+    if any(use.is_written and not (use.combine or use.axes) for use in met.values()):
         return None
     uses = first.uses | second.uses | met
-    if any(uses[tensor].is_written for loop in box.loops for end in loop.expressions() for tensor in end.tensors):
+    if any(uses[tensor, 0].is_written for loop in box.loops for end in loop.expressions() for tensor in end.tensors):
         return None
     return Sweep(first.nests + second.nests, uses, first.inner | second.inner)

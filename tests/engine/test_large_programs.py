@@ -1,4 +1,4 @@
-"""Statements of one form are compiled once, and each still does its own work."""
+"""What keeps large programs short to compile, such as one function for all the statements of one form."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,8 @@ from gradpipe.cpu.module import emit_module
 from gradpipe.ir import build
 from gradpipe.ir.analysis.forms import Form
 from gradpipe.ir.expr import Tensor, Var
-from gradpipe.ir.statements import Loop, Store, index_over, nest, walk
+from gradpipe.ir.statements import Loop, Store, expressions_in, index_over, nest, walk, writes
+from gradpipe.passes.order import streamline
 from gradpipe.runtime.compiler import with_deep_stack
 from gradpipe.runtime.variants import Variant
 
@@ -89,6 +90,18 @@ def test_nested_loops_that_share_their_steps_keep_their_gradient(tape_bytes):
     result, (value, slope) = program.gradient({"x": x}), run(x, 1, 5)
     np.testing.assert_allclose(result.outputs["loss"], value.sum())
     np.testing.assert_allclose(result.gradients["x"], slope)
+
+
+def choice(count):
+    terms = " else ".join(f"sin(x[i] * {k + 1}) if k == {k}" for k in range(count))
+    return {"y": {"index": ["i", "k"], "shape": ["N", count], "expr": f"{terms} else 0"}, "loss": "sum(y)"}
+
+
+def test_a_long_choice_is_one_nest_and_repeats_no_long_condition():
+    built = compiler({"x": ["N"]}, choice(120))
+    program = with_deep_stack(lambda: streamline(*built.derived(GRADIENT)))
+    assert not any(len(tensor.shape) > 1 for tensor in writes(program.body))
+    assert max(len(build.conjuncts(part)) for part in expressions_in(program.body)) < 60
 
 
 def chain(factors):
