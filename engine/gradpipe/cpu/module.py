@@ -81,7 +81,7 @@ def emit_main(unit: Unit, program: Program) -> ir.Function:
             if tensor in inputs and tensor not in f.buffers:
                 storage.bind_listed(f, tensor, b.element(f.frame, I64, inputs[tensor]))
             elif tensor in program.outputs and tensor not in f.buffers:
-                storage.allocate(f, tensor, program.outputs.index(tensor))
+                storage.fill_slots(f, [tensor], program.outputs.index(tensor))
                 for axis, extent in enumerate(tensor.shape):
                     word = layout.output_words[program.outputs.index(tensor)] + axis
                     b.store(storage.largest(f, extent), b.element(f.frame, I64, word))

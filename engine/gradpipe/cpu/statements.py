@@ -39,9 +39,10 @@ class Writer:
         outer, f.due = f.due, due_loads(block)
         for position, statement in enumerate(block):
             before(statement)
-            for tensor in sorted(touched[position], key=lambda tensor: bool(tensor.shape)):
-                if tensor not in f.buffers:
-                    (storage.declare if is_sized_by(statement, tensor) else storage.allocate)(f, tensor)
+            new = sorted((t for t in touched[position] if t not in f.buffers), key=lambda tensor: bool(tensor.shape))
+            storage.allocate(f, *(tensor for tensor in new if not is_sized_by(statement, tensor)))
+            for tensor in (tensor for tensor in new if is_sized_by(statement, tensor)):
+                storage.declare(f, tensor)
             for tensor in ordered(f.unplaced & statement.writes):
                 if not is_sized_by(statement, tensor):
                     storage.place(f, tensor)

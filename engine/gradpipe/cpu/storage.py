@@ -1,6 +1,8 @@
 """Where tensors live: small ones on the stack, the others in slots that the caller fills and keeps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from gradpipe.cpu import ir
 from gradpipe.cpu.arithmetic import combine
@@ -49,19 +51,36 @@ def largest(f: Function, extent: Expr) -> ir.Value:
     return b.fold(lengths, lambda x, y: combine(b, "max", INT, x, y))
 
 
-def allocate(f: Function, tensor: Tensor, slot: int | None = None) -> None:
-    """Bind new memory. A slot whose tensor had about this shape and is done with is used again."""
-    b, copies = f.b, max(f.lanes, 1)
-    count = build.product(build.maximum(extent, 0) for extent in tensor.shape)
-    if slot is None and isinstance(count, Const) and all(0 <= n.bounds[1] < STACK_BYTES for n in tensor.shape):
-        size = int(count.value) * copies * BYTES[tensor.dtype]
-        if len(tensor.shape) <= 3 and size <= STACK_TENSOR_BYTES and (f.stack_bytes + size <= STACK_BYTES or size <= 8):
-            f.stack_bytes += size
-            elements = int(count.value) * copies
-            bind(f, tensor, b.variable(memory_type(tensor.dtype), None if elements == 1 else max(elements, 1)))
-            return
-    slot = take_slot(f, tensor) if slot is None else slot
-    bind_listed(f, tensor, reserved(f, tensor, slot, f.lanes), slot)
+def allocate(f: Function, *tensors: Tensor) -> None:
+    """Bind new memory. A slot whose tensor had about this shape and is done with is used again.
+
+    Like tensors in neighbouring slots are reserved by one call, since a long kernel has thousands.
+    """
+    slots = {tensor: take_slot(f, tensor) for tensor in tensors if not put_on_stack(f, tensor)}
+    positions = {tensor: position for position, tensor in enumerate(slots)}
+    for _, alike in groupby(slots, lambda tensor: (tensor.dtype, tensor.shape, slots[tensor] - positions[tensor])):
+        run = list(alike)
+        fill_slots(f, run, slots[run[0]])
+
+
+def fill_slots(f: Function, tensors: Sequence[Tensor], first: int) -> None:
+    reserve_for(f, tensors[0], range(first, first + len(tensors)), f.lanes)
+    for slot, tensor in enumerate(tensors, first):
+        bind_listed(f, tensor, record_of(f, slot), slot)
+
+
+def put_on_stack(f: Function, tensor: Tensor) -> bool:
+    """Bind it there, if it is small."""
+    if len(tensor.shape) > 3 or not all(0 <= extent.bounds[1] < STACK_BYTES for extent in tensor.shape):
+        return False
+    if not isinstance(count := build.product(build.maximum(extent, 0) for extent in tensor.shape), Const):
+        return False
+    elements = int(count.value) * max(f.lanes, 1)
+    size = elements * BYTES[tensor.dtype]
+    if fits := size <= STACK_TENSOR_BYTES and (f.stack_bytes + size <= STACK_BYTES or size <= 8):
+        f.stack_bytes += size
+        bind(f, tensor, f.b.variable(memory_type(tensor.dtype), None if elements == 1 else max(elements, 1)))
+    return fits
 
 
 def declare(f: Function, tensor: Tensor) -> None:
@@ -73,19 +92,24 @@ def declare(f: Function, tensor: Tensor) -> None:
 def place(f: Function, tensor: Tensor) -> None:
     buffer = f.buffers[tensor]
     assert buffer.slot is not None
-    f.b.store(f.b.load(reserved(f, tensor, buffer.slot, buffer.lanes), typ=POINTER), buffer.address)
+    reserve_for(f, tensor, range(buffer.slot, buffer.slot + 1), buffer.lanes)
+    f.b.store(f.b.load(record_of(f, buffer.slot), typ=POINTER), buffer.address)
     f.unplaced.remove(tensor)
 
 
-def reserved(f: Function, tensor: Tensor, slot: int, lanes: int) -> ir.Value:
-    """The slot's record, which starts with the address of its buffer, grown to hold the tensor."""
+def reserve_for(f: Function, tensor: Tensor, slots: range, lanes: int) -> None:
+    """Grow each slot's buffer to hold such a tensor."""
     b = f.b
     size_in_bytes = DOUBLE(max(lanes, 1) * BYTES[tensor.dtype])  # a float can't wrap
     for extent in tensor.shape:
         size_in_bytes = b.fmul(size_in_bytes, b.sitofp(largest(f, extent), DOUBLE))
-    b.call(reserve(f), [f.frame, first_record(f), I64(slot), size_in_bytes])
+    b.call(reserve(f), [f.frame, first_record(f), I64(slots.start), I64(slots.stop), size_in_bytes])
     f.may_have_failed = True
-    return b.element(first_record(f), I64, 2 * slot)
+
+
+def record_of(f: Function, slot: int) -> ir.Value:
+    """It starts with the address of the slot's buffer."""
+    return f.b.element(first_record(f), I64, 2 * slot)
 
 
 def first_record(f: Function) -> ir.Value:
@@ -134,18 +158,19 @@ def define_thread_slots(module: ir.Module, shared: int, each: int) -> None:
 
 
 def reserve(f: Function) -> ir.Function:
-    """reserve(frame, records, number, bytes): makes the slot's buffer that large, or records a fault."""
+    """reserve(frame, records, first, stop, bytes): makes those slots' buffers that large, or records a fault."""
     module = f.unit.module
     if "reserve" not in module.functions:
-        function = ir.Function(module, "reserve", VOID, [POINTER, POINTER, I64, DOUBLE], "noinline", internal=True)
-        frame, records, number, wanted = function.args
+        function = ir.Function(module, "reserve", VOID, [POINTER, POINTER, I64, I64, DOUBLE], "noinline", internal=True)
+        frame, records, first, stop, wanted = function.args
         b = Builder(function, frozenset())
         size = b.fptosi(b.intrinsic("minnum", wanted, DOUBLE(2.0**62)), I64)
-        record = b.element(records, I64, b.mul(number, I64(2)))
-        with b.if_then(b.icmp_signed(">", size, b.word(record, 1)), likely=False):
-            slot = b.udiv(b.sub(b.ptrtoint(record, I64), b.word(frame, Word.SLOTS)), I64(16))
-            grown = b.call(b.word(frame, Word.GROW, POINTER), [b.word(frame, Word.OWNER), slot, size], I64)
-            with b.if_then(b.icmp_signed("==", grown, I64(0))):
-                claim_fault(b, frame, OUT_OF_MEMORY)
+        with b.repeat(first, stop, 1) as number:
+            record = b.element(records, I64, b.mul(number, I64(2)))
+            with b.if_then(b.icmp_signed(">", size, b.word(record, 1)), likely=False):
+                slot = b.udiv(b.sub(b.ptrtoint(record, I64), b.word(frame, Word.SLOTS)), I64(16))
+                grown = b.call(b.word(frame, Word.GROW, POINTER), [b.word(frame, Word.OWNER), slot, size], I64)
+                with b.if_then(b.icmp_signed("==", grown, I64(0))):
+                    claim_fault(b, frame, OUT_OF_MEMORY)
         b.ret_void()
     return module.functions["reserve"]

@@ -262,13 +262,9 @@ def intern(kind: type[Node], *fields: Any, key: Hashable = None) -> Node:
 
 
 def union(sets: Iterable[frozenset[T]]) -> frozenset[T]:
-    """Shares an operand where it can."""
+    """Shares an operand where there is just one."""
     parts = [*filter(None, sets)]
-    if len(parts) < 2:
-        return parts[0] if parts else NOTHING
-    largest = max(parts, key=len)
-    others = [members for members in parts if members is not largest and not members <= largest]
-    return largest.union(*others) if others else largest
+    return parts[0] if len(parts) == 1 else NOTHING.union(*parts)
 
 
 def nodes(*roots: Expr) -> list[Expr]:

@@ -50,8 +50,11 @@ def commute(uses: Iterable[Access]) -> str | None:
 
 def aligned_axes(var: Var, uses: Iterable[Access]) -> frozenset[int]:
     """The axes on which every access has just this variable."""
-    axes = [{axis for axis, part in enumerate(use.index or ()) if part is var} for use in uses]
-    return frozenset(set.intersection(*axes))
+    first, *rest = [use.index or () for use in uses]
+    axes = [axis for axis, part in enumerate(first) if part is var]
+    for index in rest:
+        axes = [axis for axis in axes if index and index[axis] is var]
+    return frozenset(axes)
 
 
 class Use(NamedTuple):

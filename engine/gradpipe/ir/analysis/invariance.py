@@ -1,13 +1,13 @@
 """Which values stay the same while a loop runs, and so can be computed further out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 from gradpipe.ir.expr import Expr, Tensor, Var, union
+from gradpipe.ir.records import record
 from gradpipe.ir.statements import For, Loop, Statement, remembered
 
 
-@dataclass(frozen=True)
+@record
 class Changes:
     """What differs from one moment to the next while a statement runs."""
 
@@ -16,13 +16,16 @@ class Changes:
 
     def spare(self, *roots: Expr) -> bool:
         """Whether these have one value throughout."""
-        return all(root.free.isdisjoint(self.variables) and root.tensors.isdisjoint(self.tensors) for root in roots)
+        for root in roots:  # noqa: SIM110 (it is asked of every node, and a generator would triple its time)
+            if not (root.free.isdisjoint(self.variables) and root.tensors.isdisjoint(self.tensors)):
+                return False
+        return True
 
 
 @remembered
 def changes(statement: Statement) -> Changes:
     inner = [changes(child) for child in statement.children()]
-    variables, tensors = union(c.variables for c in inner), union([statement.writes, *(c.tensors for c in inner)])
+    variables, tensors = union([c.variables for c in inner]), union([statement.writes, *[c.tensors for c in inner]])
     return Changes(variables | {statement.var} if isinstance(statement, For | Loop) else variables, tensors)
 
 
