@@ -31,6 +31,7 @@ from gradpipe.passes.memory.scalars import forward_scalars
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.sums.contractions import normalise_contractions
 from gradpipe.passes.sums.domains import reindex_sums
+from gradpipe.passes.sums.masks import spread_masks
 
 Pass = Callable[[Program, Setting], Program]
 
@@ -49,6 +50,7 @@ PREPARE: tuple[Pass, ...] = (
     pad_boundaries,
     distribute,
     crop,
+    spread_masks,
     reindex_sums,
     normalise_contractions,
     pack_factors,

@@ -19,7 +19,7 @@ from gradpipe.passes.order import prepare
 from gradpipe.passes.setting import Setting
 
 # Passes that would hide a pattern: they turn conditions into factors, store more, or take a guess.
-BLURRING = frozenset({"normalise_contractions", "pack_factors", "distribute", "sink_loops"})
+BLURRING = frozenset({"spread_masks", "normalise_contractions", "pack_factors", "distribute", "sink_loops"})
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,24 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
+from gradpipe.cpu.schedule.costs import Surroundings
+from gradpipe.cpu.schedule.interior import gap
 from gradpipe.ir import build
+from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.dependence import dependence
+from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.analysis.nests import Nest, is_guarded, literal_trips, wrap
-from gradpipe.ir.expr import Apply, Expr, nodes
+from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips, wrap
+from gradpipe.ir.expr import Apply, Const, Expr, nodes
 from gradpipe.ir.rewrite import map_expressions, relocate, replacing, with_fresh_locals
 from gradpipe.ir.statements import Block, For, Statement, expressions_in, may_fail, remembered
 from gradpipe.ir.views import rejoined
+from gradpipe.passes.checks.simplify import simplified
+from gradpipe.passes.sums.masks import LONG_AXIS
 
+TALL = 16  # rows, beyond which a test that moves with them is no mere edge of a stencil
 DIVISIONS = "floordiv", "mod"
 
 
@@ -54,3 +62,43 @@ def divisor_of(loop: For, box: Nest) -> Expr | None:
                 if changes(box.loops[0]).spare(divisor) and not divisor.reads_array:
                     return divisor
     return None
+
+
+def by_stairs(box: Nest, around: Surroundings) -> tuple[Statement, Surroundings] | None:
+    """for i: for j in range(n * (i // n))  ->  for q: for i in range(n * q, n * q + n): for j in range(n * q)
+
+    The loops inside that of `q` are then a box, which may be tiled.
+    """
+    ends = nodes(*(end for loop in box.loops for end in loop.expressions()))
+    for (depth, loop), node in product(enumerate(box.loops), ends):
+        match node:
+            case Apply("floordiv", (position, Const(int(height)))) if loop.var in position.free and height > 1:
+                shift, trips = position - loop.var, around.setting.ranges(box.loops, around.trips)
+                if loop.var in shift.free or may_fail(loop) or loop.reverse or not is_contraction(box):
+                    continue
+                if depth:
+                    return box.loops[0], around
+                first, last = (loop.start + shift) // height, (loop.stop + shift - 1) // height
+                q = build.loop_var("stair", first, last + 1)
+                low = q * height - shift
+                (rows,) = map_expressions([loop], replacing({node: q}))
+                rows = replace(rows, start=build.maximum(loop.start, low), stop=build.minimum(loop.stop, low + height))
+                trips |= {q: max(trips[loop.var] / height, 1), loop.var: min(trips[loop.var], height)}
+                return For(q, first, last + 1, (rows,)), replace(around, trips=trips)
+    return None
+
+
+def at_diagonal(statement: Statement, around: Surroundings) -> Block:
+    """for i: for j: y[i, j] = a if j <= i else b  ->  for i: for j in range(i + 1): y[i, j] = a; for the rest: ... = b"""
+    box = Nest.of(statement)
+    if len(box.loops) < 2 or not is_flat(box.body) or is_guarded(loop := box.loops[-1]) or loop.reverse:
+        return (statement,)
+    trips = around.setting.ranges(box.loops, around.trips)
+    for test in nodes(*expressions_in(box.body)) if trips[loop.var] >= LONG_AXIS else ():
+        side, edge = gap(test, loop.var) or (0, test)
+        if side and not edge.tensors and any(trips.get(var, 0) >= TALL for var in edge.free):
+            middle = build.minimum(build.maximum(edge + (side > 0), loop.start), loop.stop)
+            early, late = (simplified(box.body, Facts().assuming(t)) for t in (~test, test)[::side])
+            halves = wrap([replace(loop, stop=middle)], early), wrap([replace(loop, start=middle)], late)
+            return wrap(box.loops[:-1], halves[0] + with_fresh_locals(halves[1]))
+    return (statement,)

@@ -111,11 +111,16 @@ def pack_factors(program: Program, setting: Setting) -> Program:
         box = Nest.of(statement)
         if scope.is_in_nest or not (box.is_box and is_contraction(box)):
             return (statement,)
-        (store,) = stores(box.body)
-        (first, x), (second, y) = (packed(factor, store.tensor, box, scope, setting) for factor in store.value.args)
-        return (*first, *second, *wrap(box.loops, [replace(store, value=rebuild(store.value, (x, y)))]))
+        packing, store = with_packed_factors(stores(box.body)[0], box.loops, scope, setting)
+        return (*packing, *wrap(box.loops, [store]))
 
     return each_statement(program, before_nest)
+
+
+def with_packed_factors(term: Store, loops: tuple[For, ...], scope: Scope, setting: Setting) -> tuple[Block, Store]:
+    box = Nest(loops, (term,))
+    (first, x), (second, y) = (packed(factor, term.tensor, box, scope, setting) for factor in term.value.args)
+    return first + second, replace(term, value=rebuild(term.value, (x, y)))
 
 
 def packed(factor: Expr, target: Tensor, box: Nest, scope: Scope, setting: Setting) -> tuple[Block, Expr]:

@@ -17,6 +17,7 @@ from statistics import fmean
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import is_safe
+from gradpipe.ir.analysis.facts import inequality
 from gradpipe.ir.analysis.nests import Nest, facts_in, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import INT
@@ -35,12 +36,15 @@ from gradpipe.ir.statements import (
     raising,
     with_notice,
 )
+from gradpipe.passes.memory.precompute import with_packed_factors
 from gradpipe.passes.setting import Setting
+from gradpipe.passes.sums.masks import zero_test
 from gradpipe.passes.sums.terms import Factor, Sum, factors_of, product_of
 
 LEAST_SIDE = 8  # rows, columns and terms
 LEAST_DENSITY, NEARLY_FULL = 0.2, 0.6  # shares of its box that a domain must fill for a register tile to gain
 LARGEST_STEP = 4  # times the largest tensor that a product reads or writes
+STAIR = 48  # rows, which tiles of most heights and vectors of all widths divide
 SAMPLES = 7  # points on each axis, from which that share is judged
 
 
@@ -156,18 +160,29 @@ def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) 
         return ()
 
     # 0 times inf is NaN, so what a masked factor meets must be finite.
-    testing: list[Statement] = []
+    before: list[Statement] = []
     for side, other in zip((left, right), reversed(sides), strict=True):
-        if any(factor.op == "if" for factor in side):
-            zero = Tensor("zero_if_finite", one.dtype)
-            term = Store(zero, (), 0 * build.apply("stop_gradient", other), "add")
-            testing += (*fill(zero, 0), *wrap(loops_of(other), [term]), raising(misjudged, ~build.equal(zero[()], 0)))
-    if not outer:
-        return (*testing, *wrap(loops, [replace(store, value=sides[0] * sides[1])]))
+        before += zero_test(0 * other, loops, misjudged) if any(factor.op == "if" for factor in side) else ()
     total, index = replace(store.tensor, dtype=one.dtype, shape=tuple(shape)), tuple(loop.var for loop in kept)
+    term = Store(total, index, sides[0] * sides[1], "add") if outer else replace(store, value=sides[0] * sides[1])
+    packing, term = with_packed_factors(term, loops, scope, setting)
+    before += (*packing, *(fill(total, 0) if outer else ()), *in_stairs(Sum(loops, (), term), conditions, setting))
     has_terms = Factor("if", build.all_of(loop.stop > 0 for loop in summed))  # an empty sum is 0, whatever scales it
-    scaling = wrap(kept, [replace(store, value=product_of([*outer, has_terms], total[index]))])
-    return (*testing, *fill(total, 0), *wrap(loops, [Store(total, index, sides[0] * sides[1], "add")]), *scaling)
+    scaling = wrap(kept, [replace(store, value=product_of([*outer, has_terms], total[index]))]) if outer else ()
+    return (*before, *scaling)
+
+
+def in_stairs(box: Sum, conditions: Sequence[Expr], setting: Setting) -> Block:
+    """Without the tiles in which a condition never holds: for `j <= i`, `j` ends where the stair of `i` does."""
+    for condition in conditions:
+        atoms, offset = inequality(condition) or ({}, 0)
+        match [loop for loop in box.loops if loop.var in condition.free]:
+            case [outer, inner] if outer.var in atoms and setting.trips(outer) >= 2 * STAIR:
+                scale = atoms.pop(outer.var)
+                furthest = outer.var // STAIR * STAIR + (STAIR - 1) * (scale > 0)
+                wider = build.affine(atoms, offset) + scale * furthest >= 0
+                box = replace(replace(box, conditions=(wider,)).narrowed(inner.var, [outer.var]), conditions=())
+    return box.block()
 
 
 def two_sides(factors: list[Factor], kept: Sequence[For]) -> Iterator[tuple[list[Factor], list[Factor]]]:
