@@ -48,6 +48,15 @@ def rejoined(index: tuple[Expr, ...], shape: tuple[Expr, ...]) -> tuple[Expr, ..
     for last, part in enumerate(index):
         if isinstance(part, Apply) and part.op == "mod":
             for first in range(last):
-                if index[first : last + 1] == unflattened(part.args[0], shape[first : last + 1]):
+                divided = unflattened(part.args[0], shape[first : last + 1])
+                if all(map(is_same_part, index[first : last + 1], divided)):
                     index = (*index[:first], *[JOINED] * (last - first), part.args[0], *index[last + 1 :])
     return index
+
+
+def is_same_part(given: Expr, wanted: Expr) -> bool:
+    """Where the sizes are known to be positive, a divisor has lost its `max(n, 1)`."""
+    match given, wanted:
+        case Apply("floordiv" | "mod" as op, (x, n)), Apply(other, (y, m)) if op == other:
+            return is_same_part(x, y) and m in (n, build.maximum(n, 1))
+    return given is wanted

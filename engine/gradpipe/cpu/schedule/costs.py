@@ -1,6 +1,6 @@
 """The cost model: what a nest costs in a given order, with a vector axis and a register tile."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +11,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.evaluation import own_cost, path_cost
 from gradpipe.ir.analysis.nests import Nest, is_read_from_data
-from gradpipe.ir.dtypes import BOOL, FLOAT64, FLOATS
+from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS
 from gradpipe.ir.expr import Affine, Apply, Expr, Load, Tensor, Var, nodes, union
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.rewrite import Index, locals_in
@@ -119,11 +119,12 @@ class Costs:
         self.traffic: list[Traffic] = []
         self.ragged: set[Var] = set()  # inner variables that start at a different value in each iteration
         self.uneven = {loop.var for loop in box.loops if is_read_from_data(loop)}  # these end in mid-vector
-        self.is_wide = False
+        self.by_type: Counter[str] = Counter()  # accesses and operations that differ between iterations
         self.seen: set[Expr] = set()
         self.visit(box.body, (), 1)
         self.path = path_cost(*self.usual)
         self.joined = {(t.tensor, axis) for t in self.traffic for axis in joined_axes(t.index)}  # they can't be moved
+        self.is_wide = self.by_type[FLOAT64] > self.by_type[FLOAT32]
         self.lanes = setting.machine.vector_bytes // (8 if self.is_wide else 4)
         self.size = sum(sum(kind.values()) for kind in (self.work, self.indexing, self.edge_tests)) + len(self.traffic)
         self.strides: dict[tuple[int, Var | None], int | None] = {}
@@ -145,8 +146,7 @@ class Costs:
                 if node in self.seen or not (node.args or node.tensors):
                     continue
                 self.seen.add(node)
-                if node.dtype == FLOAT64 and not isinstance(node, Load) and node.args[0].dtype == FLOAT64:
-                    self.is_wide |= bool(place(node.free, node.tensors).variables)
+                self.by_type[node.dtype] += bool(node.args and place(node.free, node.tensors).variables)
                 if isinstance(node, Load) and node.args:
                     self.traffic.append(Traffic(node.tensor, node.args, place(node.free, node.tensors)))
                 elif not isinstance(node, Affine | Load):
@@ -156,7 +156,6 @@ class Costs:
                     kind[place(node.free, node.tensors)] += own_cost(node)
             if isinstance(statement, Store):
                 address = union(part.free for part in statement.index), union(part.tensors for part in statement.index)
-                self.is_wide |= statement.value.dtype == FLOAT64 and bool(statement.value.tensors)
                 if statement.tensor not in self.locals:
                     self.traffic.append(Traffic(statement.tensor, statement.index, place(*address), statement))
                 self.work[place(frozenset(), statement.writes)] += 0.2

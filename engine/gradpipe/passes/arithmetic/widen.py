@@ -30,6 +30,7 @@ from gradpipe.ir.statements import (
     stores,
     with_notice,
 )
+from gradpipe.ir.views import rejoined
 from gradpipe.passes.setting import USUAL_SEGMENT, Setting
 
 SHORT_SUM, LONG_SUM = 64, 1024
@@ -110,7 +111,7 @@ def long_sums(statement: Statement, loops: Loops, setting: Setting) -> Iterator[
         case Store(value=Apply("mul", (Const(0), _))):
             pass  # a sum of zeros is exact
         case Store(tensor, index, _, "add") if tensor.dtype == FLOAT32:
-            summed = [loop for loop in loops if not any(spreads(part, loop) for part in index)]
+            summed = [loop for loop in loops if not any(spreads(part, loop) for part in rejoined(index, tensor.shape))]
             if any(part.tensors for part in index) or any(map(is_read_from_data, set(loops) - set(summed))):
                 meeting = [loop for loop in loops if loop.var not in index]  # in `d_x[n, label[n]]`, no two terms do
                 yield from [(tensor, points_in(loops, index))] * is_long(meeting, setting)
@@ -144,7 +145,9 @@ def spreads(subscript: Expr, loop: For | Loop) -> bool:
     atoms, _ = build.terms(unfolded(subscript.value if isinstance(subscript, Require) else subscript))
     coarser = (atom for atom in atoms if isinstance(atom, Apply) and atom.op == "floordiv")
     is_halved = any(atom.args[1].bounds[1] <= SHORT_SUM and spreads(atom.args[0], loop) for atom in coarser)
-    return (loop.var in atoms and not any(atom.reads_array for atom in atoms)) or is_halved
+    rows = (atom.args for atom in atoms if isinstance(atom, Apply) and atom.op == "mul")  # as in `i * N + j`
+    is_row = any(spreads(x, loop) and n.bounds[0] > 0 for pair in rows for x, n in (pair, pair[::-1]))
+    return ((is_row or loop.var in atoms) and not any(atom.reads_array for atom in atoms)) or is_halved
 
 
 def most_terms(loops: Sequence[For | Loop]) -> int:
