@@ -58,8 +58,14 @@ class VectorLoop:
         is_invariant, is_harmless = changes(loop).spare, harmless_in(f)
         inside = interior(loop, lambda node: is_invariant(node) and is_harmless(node))
         is_edged = inside.start is not loop.start or inside.stop is not loop.stop
-        if (trips := literal_trips(loop)) and trips % self.wide == 0:
-            if is_edged or inside.body is loop.body:
+        trips = literal_trips(loop)
+        if trips and trips % self.wide <= loop.lanes and inside.body is loop.body:
+            last = b.sub(stop, I64(trips % self.wide))  # a load can't take its value from a masked store in flight
+            self.whole_vectors(loop.body, start, last, totals)
+            self.whole_vectors(loop.body, last, stop, totals, trips % self.wide)
+            return
+        if trips and trips % self.wide == 0:
+            if is_edged:
                 self.whole_vectors(loop.body, start, stop, totals)
                 return
             with b.if_else(value(f, inside.is_usual).base, likely=True) as sides:
@@ -92,16 +98,19 @@ class VectorLoop:
         end = b.select(value(f, inside.is_usual).base, end, first)
         return first, b.sub(end, b.urem(b.sub(end, first), I64(self.wide)))
 
-    def whole_vectors(self, body: Block, start: ir.Value, stop: ir.Value, totals: Cells) -> None:
-        b, lanes = self.b, self.loop.lanes
-        if self.wide == lanes:
-            self.sweep(body, start, stop, lanes, totals, masked=False)
+    def whole_vectors(
+        self, body: Block, start: ir.Value, stop: ir.Value, totals: Cells, width: int | None = None
+    ) -> None:
+        b, lanes, width = self.b, self.loop.lanes, self.wide if width is None else width
+        if not width:
             return
-        wide = self.cells(self.wide)
-        self.sweep(body, start, stop, self.wide, wide, masked=False)
-        for tensor, (op, dtype) in self.sums.items():
-            folded = b.fold(self.total(wide, tensor, self.wide), lambda x, y: combine(b, op, dtype, x, y), lanes)  # noqa: B023
-            b.store(combine(b, op, dtype, self.total(totals, tensor, lanes), folded), totals[tensor])
+        own = totals if width == lanes else self.cells(width)
+        self.sweep(body, start, stop, width, own, masked=False)
+        for tensor, (op, dtype) in self.sums.items() if own is not totals else ():
+            total = b.fold(self.total(own, tensor, width), lambda x, y: combine(b, op, dtype, x, y), lanes)  # noqa: B023
+            if width < lanes:
+                total = b.pick(total, [min(k, width) for k in range(lanes)], total.type(identity(op, dtype)))
+            b.store(combine(b, op, dtype, self.total(totals, tensor, lanes), total), totals[tensor])
 
     def sweep(self, body: Block, start: ir.Value, stop: ir.Value, lanes: int, totals: Cells, masked: bool) -> None:
         f, b = self.f, self.b
