@@ -58,51 +58,65 @@ def locate(f: Function, buffer: Buffer, dtype: str, index: Sequence[Value], cons
 def load(f: Function, address: Address) -> ir.Value:
     b, element, align = f.b, memory_type(address.dtype), BYTES[address.dtype]
     type = shaped(element, f.lanes)
-    if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
-        value = b.load(address.pointer, align=align, typ=type if address.stride else element)
+    if address.stride == 0:
+        value = b.load(address.pointer, element, align)
+    elif address.stride == 1:
+        value = load_run(f, address, f.lanes, None if address.is_private else f.mask)
     elif address.offsets is not None:
         pointers = b.element(address.pointer, element, address.offsets)
         name = f"llvm.masked.gather.{type.suffix}.v{f.lanes}p0"
         value = b.plumbing.call(name, type, pointers, I32(align), active(f), ir.Value(type, "zeroinitializer"))
     else:
-        pointer, places, mask = span(f, address)
-        wide = shaped(element, lanes_of(mask))
-        name = f"llvm.masked.load.{wide.suffix}.p0"
-        value = b.plumbing.call(name, wide, pointer, I32(align), mask, ir.Value(wide, "zeroinitializer"))
-        value = value if address.stride == 1 else b.pick(value, places)
+        first, places, mask = span(f, address)
+        value = b.pick(load_run(f, first, lanes_of(mask), mask), places)
     return b.icmp_signed("!=", value, value.type(0)) if address.dtype == BOOL else value
 
 
 def store(f: Function, address: Address, value: ir.Value) -> None:
-    b, align = f.b, BYTES[address.dtype]
+    b = f.b
     if address.is_private and f.mask is not address.buffer.mask:
         value = b.select(active(f), value, load(f, address))
     value = b.zext(value, shaped(I8, lanes_of(value))) if address.dtype == BOOL else value
-    if address.stride == 0 or (address.stride == 1 and (f.mask is None or address.is_private)):
-        b.store(value, address.pointer, align=align)
+    if address.stride in (0, 1):
+        store_run(f, address, value, f.mask if address.stride and not address.is_private else None)
     elif address.offsets is not None:
         pointers = b.element(address.pointer, memory_type(address.dtype), address.offsets)
         name = f"llvm.masked.scatter.{value.type.suffix}.v{f.lanes}p0"
-        b.plumbing.call(name, VOID, value, pointers, I32(align), active(f))
+        b.plumbing.call(name, VOID, value, pointers, I32(BYTES[address.dtype]), active(f))
     else:
-        pointer, places, mask = span(f, address)
-        if address.stride != 1:
-            value = b.pick(value, [places.index(k) if k in places else 0 for k in range(lanes_of(mask))])
-        b.plumbing.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, I32(align), mask)
+        first, places, mask = span(f, address)
+        store_run(f, first, b.pick(value, [places.index(k) if k in places else 0 for k in range(lanes_of(mask))]), mask)
+
+
+def load_run(f: Function, first: Address, count: int, mask: ir.Value | None) -> ir.Value:
+    """Of neighbouring elements."""
+    type, align = shaped(memory_type(first.dtype), count), BYTES[first.dtype]
+    if mask is None:
+        return f.b.load(first.pointer, type, align)
+    name = f"llvm.masked.load.{type.suffix}.p0"
+    return f.b.plumbing.call(name, type, first.pointer, I32(align), mask, ir.Value(type, "zeroinitializer"))
+
+
+def store_run(f: Function, first: Address, values: ir.Value, mask: ir.Value | None) -> None:
+    align = BYTES[first.dtype]
+    if mask is None:
+        f.b.store(values, first.pointer, align)
+    else:
+        f.b.plumbing.call(f"llvm.masked.store.{values.type.suffix}.p0", VOID, values, first.pointer, I32(align), mask)
+
+
+def lane_pointers(f: Function, address: Address, spare: ir.Value, step: int) -> ir.Value:
+    """An idle lane points into `spare` memory instead, which costs less than a branch that can't be predicted."""
+    b, element = f.b, memory_type(address.dtype)
+    pointers = b.element(address.pointer, element, address.offsets or f.steps(address.stride or 0))
+    return pointers if f.mask is None else b.select(f.mask, pointers, b.element(spare, element, f.steps(step)))
 
 
 def update_each_lane(f: Function, address: Address, values: ir.Value, update: Update) -> None:
-    """Lanes may name the same element, so they take turns.
-
-    An idle lane updates its own spilled value instead, which costs less than a branch that can't be predicted.
-    """
-    assert address.offsets is not None
+    """Lanes may name the same element, so they take turns."""
     b, element = f.b, memory_type(address.dtype)
     targets, spilled = b.variable(POINTER, f.lanes), b.variable(element, f.lanes)
-    pointers = b.element(address.pointer, element, address.offsets)
-    b.store(
-        pointers if f.mask is None else b.select(f.mask, pointers, b.element(spilled, element, f.steps(1))), targets
-    )
+    b.store(lane_pointers(f, address, spilled, 1), targets)
     b.store(b.zext(values, shaped(I8, f.lanes)) if address.dtype == BOOL else values, spilled)
     turns = gcd(f.lanes, TURNS_UNROLLED)
     with b.repeat(I64(0), I64(f.lanes), turns) as first:
@@ -126,14 +140,14 @@ def active(f: Function) -> ir.Value:
     return f.mask or shaped(BIT, f.lanes)(1)
 
 
-def span(f: Function, address: Address) -> tuple[ir.Value, list[int], ir.Value]:
+def span(f: Function, address: Address) -> tuple[Address, list[int], ir.Value]:
     """The start of the elements that strided lanes lie among, each lane's place there, and the mask for them."""
     assert address.stride
     b, stride = f.b, address.stride
     first = min(stride * (f.lanes - 1), 0)
     places = [stride * lane - first for lane in range(f.lanes)]
-    pointer = b.element(address.pointer, memory_type(address.dtype), first)
+    start = replace(address, pointer=b.element(address.pointer, memory_type(address.dtype), first))
     owners = [places.index(k) if k in places else f.lanes for k in range(abs(stride) * f.lanes)]
     if f.mask is None:
-        return pointer, places, listed(BIT, [int(owner < f.lanes) for owner in owners])
-    return pointer, places, f.mask if stride == 1 else b.pick(f.mask, owners, f.mask.type(0))
+        return start, places, listed(BIT, [int(owner < f.lanes) for owner in owners])
+    return start, places, b.pick(f.mask, owners, f.mask.type(0))

@@ -1,7 +1,8 @@
 """Statements as LLVM code. In a vector loop, branches become masks and inner loops run until every lane is done."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from gradpipe.cpu import ir, memory, storage, streams
 from gradpipe.cpu.arithmetic import combine
@@ -9,6 +10,7 @@ from gradpipe.cpu.calls import call_host
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import lanes_of, value_type
 from gradpipe.cpu.ir import BIT, DOUBLE, I64, shaped
+from gradpipe.cpu.transposes import Row, can_turn, store_columns, with_rows
 from gradpipe.cpu.values import at_element, check, due_loads, hoist, multiply_add, value
 from gradpipe.cpu.vector_loops import VectorLoop, lanes_kept_apart
 from gradpipe.ir import build
@@ -33,10 +35,11 @@ class Writer:
     ) -> None:
         """Each owned tensor lives from its first use to its last, or on if it is `kept`."""
         f, owned = self.f, set(owned)
+        outer, f.due = f.due, due_loads(block)
+        block = with_rows(block) if f.lanes else block
         touched = [ordered((statement.reads | statement.writes) & owned) for statement in block]
         last_use = {tensor: position for position, tensors in enumerate(touched) for tensor in tensors}
         spares: dict[Tensor, list[Tensor]] = {}
-        outer, f.due = f.due, due_loads(block)
         for position, statement in enumerate(block):
             before(statement)
             new = sorted((t for t in touched[position] if t not in f.buffers), key=lambda tensor: bool(tensor.shape))
@@ -71,6 +74,8 @@ class Writer:
                 self.assign(statement)
             case Store():
                 self.accumulate(statement)
+            case Row(row):
+                self.store_row(row)
             case Check(ok, fault, details):
                 check(f, ok, fault, details)
             case Call():
@@ -84,6 +89,19 @@ class Writer:
                 VectorLoop(f, statement, self.block).emit()
             case For() | Loop():
                 self.loop(statement)
+
+    def store_row(self, row: Sequence[Store]) -> None:
+        f, b = self.f, self.f.b
+        tensor, op = row[0].tensor, row[0].combine
+        values = [f.vector(value(f, store.value)) for store in row]
+        address = memory.locate(f, f.buffers[tensor], tensor.dtype, [value(f, part) for part in row[0].index])
+        if not can_turn(f, address, len(row)):
+            for store in row:
+                self.statement(store)
+            return
+        columns = [b.fpext(column, shaped(value_type(tensor.dtype), f.lanes)) for column in values]
+        store_columns(f, address, columns, partial(combine, b, op, tensor.dtype) if op else None)
+        f.forget([tensor])
 
     def assign(self, store: Store) -> None:
         f, stored, element = self.f, value(self.f, store.value), store.tensor[store.index]

@@ -1,55 +1,99 @@
-"""A square of elements that the lanes would gather column by column is loaded by rows, and turned in registers."""
+"""Where each lane has a row of neighbouring elements, rows are moved whole and turned into columns in registers."""
 
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gradpipe.cpu import ir, memory
-from gradpipe.cpu.function import Function, Value
-from gradpipe.cpu.instructions import Builder, memory_type
-from gradpipe.cpu.ir import I32, I64, shaped
-from gradpipe.cpu.values import due_loads, value
-from gradpipe.ir import build
-from gradpipe.ir.dtypes import BOOL, BYTES
-from gradpipe.ir.expr import Expr, Load, Tensor, ordered
-from gradpipe.ir.statements import Block
+from gradpipe.cpu.function import Function
+from gradpipe.cpu.instructions import Builder, lanes_of, memory_type
+from gradpipe.cpu.ir import I32, shaped
+from gradpipe.ir.dtypes import BYTES
+from gradpipe.ir.expr import Expr
+from gradpipe.ir.statements import Block, Statement, Store, stores
+
+ROW = 4  # elements of a short axis that are moved together
 
 
-def load_squares(f: Function, body: Block) -> None:
-    """Before a vector loop's body, where the first lane is active: x[i, j], x[i, j + 1], ... for lanes along `i`."""
-    runs: defaultdict[tuple[Tensor, tuple[Expr, ...], Expr], dict[int, Load]] = defaultdict(dict)
-    for load in ordered(due_loads(body)) if len(body) >= f.lanes and f.lanes.bit_count() == 1 else ():
-        assert isinstance(load, Load)
-        if load.args and load.dtype != BOOL and not any(part.reads_array for part in load.args):
-            offset = build.terms(load.args[-1])[1]
-            runs[load.tensor, load.args[:-1], load.args[-1] - offset][offset] = load
-    for (tensor, leading, last), run in runs.items():
-        columns = [run[offset] for offset in range(min(run), min(run) + f.lanes) if offset in run]
-        if len(columns) < f.lanes or f.varies(last) or f.buffers[tensor].lanes or not any(map(f.varies, leading)):
-            continue
-        address = memory.locate(f, f.buffers[tensor], tensor.dtype, [value(f, part) for part in columns[0].args])
-        if address.offsets is not None:
-            for load, column in zip(columns, turned(f.b, rows_at(f, address)), strict=True):
-                f.remember(load, Value.of(column))
+@dataclass(frozen=True, eq=False)
+class Row(Statement):
+    """Stores to neighbouring elements, none of which reads the tensor."""
+
+    body: tuple[Store, ...]
+
+    def expressions(self) -> tuple[Expr, ...]:
+        return ()
 
 
-def rows_at(f: Function, address: memory.Address) -> list[ir.Value]:
-    """For each lane, a vector from its address. An idle lane takes the first one's."""
+def with_rows(block: Block) -> Block:
+    result: list[Statement] = []
+    for store in block:
+        run = (result[-1].body if isinstance(result[-1], Row) else result[-1:]) if result else ()
+        if 0 < len(run) < ROW and isinstance(store, Store) and isinstance(run[-1], Store) and follows(run[-1], store):
+            result[-1] = Row((*stores(run), store))
+        else:
+            result.append(store)
+    return tuple(result)
+
+
+def follows(first: Store, second: Store) -> bool:
+    is_alike = (first.tensor, first.index[:-1], first.combine) == (second.tensor, second.index[:-1], second.combine)
+    is_next = is_alike and bool(first.index) and first.index[-1] + 1 is second.index[-1]
+    return is_next and first.tensor not in first.reads | second.reads
+
+
+def can_turn(f: Function, address: memory.Address, width: int) -> bool:
+    is_apart = address.stride not in (0, 1, -1) and not address.buffer.lanes
+    return is_apart and 1 < width <= f.lanes and f.lanes.bit_count() == 1 and BYTES[address.dtype] >= 4
+
+
+def load_columns(f: Function, address: memory.Address, width: int) -> list[ir.Value]:
+    """What `width` gathers would give, from this address and those after it."""
     b, element = f.b, memory_type(address.dtype)
-    assert address.offsets is not None
-    offsets = address.offsets
-    if f.mask is not None:
-        offsets = b.select(f.mask, offsets, b.splat(b.extract_element(offsets, I32(0)), f.lanes))
-    spilled = b.variable(I64, f.lanes)
-    b.store(offsets, spilled)
-    starts = (b.element(address.pointer, element, b.word(spilled, lane)) for lane in range(f.lanes))
-    return [b.load(start, align=BYTES[address.dtype], typ=shaped(element, f.lanes)) for start in starts]
+    if address.stride == width:
+        rows = memory.load_run(f, address, f.lanes * width, repeated(f, width))
+        return [b.pick(rows, range(column, f.lanes * width, width)) for column in range(width)]
+    side = 1 << (width - 1).bit_length()
+    starts = memory.lane_pointers(f, address, b.variable(element, f.lanes * side), side)
+    loaded = (b.load(b.extract_element(starts, I32(k)), shaped(element, width), BYTES[address.dtype]) for k in range(f.lanes))
+    padded = [b.pick(row, range(side)) for row in loaded]
+    return turned(b, [joined(b, padded[k::side]) for k in range(side)])[:width]
+
+
+def store_columns(f: Function, address: memory.Address, columns: list[ir.Value], update: memory.Update | None) -> None:
+    """They replace the elements, or `update` them."""
+    b, width = f.b, len(columns)
+    padded = columns + columns[-1:] * ((1 << (width - 1).bit_length()) - width)
+    if address.stride == width:
+        rows = b.pick(joined(b, padded), [k * f.lanes + lane for lane in range(f.lanes) for k in range(width)])
+        mask = repeated(f, width)
+        memory.store_run(f, address, update(memory.load_run(f, address, lanes_of(rows), mask), rows) if update else rows, mask)
+        return
+    side, blocks = len(padded), turned(b, padded)
+    each = [b.pick(blocks[k % side], range(k - k % side, k - k % side + width)) for k in range(f.lanes)]
+    starts = memory.lane_pointers(f, address, b.variable(memory_type(address.dtype), f.lanes * side), side)
+    for lane, row in enumerate(each):
+        start, align = b.extract_element(starts, I32(lane)), BYTES[address.dtype]
+        b.store(update(b.load(start, row.type, align), row) if update else row, start, align)
+
+
+def repeated(f: Function, width: int) -> ir.Value | None:
+    """The mask, for each element of the rows."""
+    return f.mask and f.b.pick(f.mask, [lane for lane in range(f.lanes) for _ in range(width)])
+
+
+def joined(b: Builder, vectors: Sequence[ir.Value]) -> ir.Value:
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = joined(b, vectors[: len(vectors) // 2]), joined(b, vectors[len(vectors) // 2 :])
+    return b.pick(first, range(2 * lanes_of(first)), second)
 
 
 def turned(b: Builder, rows: list[ir.Value]) -> list[ir.Value]:
-    """The transpose. Each round swaps the blocks off the diagonal, of half the size of the round before."""
-    count, rows = len(rows), list(rows)
+    """The transpose of each square. A round swaps the blocks off the diagonal, of half the size of the round before."""
+    count, lanes, rows = len(rows), lanes_of(rows[0]), list(rows)
     for size in (count >> shift for shift in range(1, count.bit_length())):
-        upper = [count + lane - size if lane & size else lane for lane in range(count)]
-        lower = [count + lane if lane & size else lane + size for lane in range(count)]
+        upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
         for top in (row for row in range(count) if not row & size):
             first, second = rows[top], rows[top + size]
             rows[top], rows[top + size] = b.pick(first, upper, second), b.pick(first, lower, second)

@@ -8,10 +8,11 @@ from gradpipe.cpu.frame import MAX_DETAILS, Word
 from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import Builder, lanes_of, value_type
 from gradpipe.cpu.ir import BIT, I32, I64, listed
+from gradpipe.cpu.transposes import ROW, can_turn, load_columns
 from gradpipe.ir.analysis.evaluation import certain, on_both_sides, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes, largest
 from gradpipe.ir.dtypes import INT, NO_OVERFLOW
-from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Fault, Load, Require, Select, Tensor, Var, ordered
 from gradpipe.ir.multiply_add import as_multiply_add
 from gradpipe.ir.operators import BOUNDARIES
 from gradpipe.ir.statements import Block, For, Loop, Store, expressions_in, has_threads, under_conditions, writes
@@ -40,6 +41,11 @@ def compute(f: Function, node: Expr) -> Value:
             return affine(f, node)
         case Load(tensor, (*leading, Apply() as last)) if is_along_boundary(f, tensor, leading, last):
             return Value.of(across_edge(f, tensor, leading, last))
+        case Load(tensor, (*_, Const(int(column)))) if f.varies(node) and isinstance(tensor.shape[-1], Const):
+            first = column - column % ROW
+            row = [tensor[*node.args[:-1], k] for k in range(first, min(first + ROW, tensor.shape[-1].bounds[0]))]
+            is_whole = node in row and JOINED not in node.args and load_row(f, row)
+            return f.known[node] if is_whole else Value.of(at_element(f, tensor, node.args, partial(streamed, f, node)))
         case Load(tensor, index):
             return Value.of(at_element(f, tensor, index, partial(streamed, f, node)))
         case Select():
@@ -62,6 +68,28 @@ def compute(f: Function, node: Expr) -> Value:
             careful = op == "chain" and f.unit.careful
             return Value.of(arithmetic.mend_product(f.b, result, alike[0], alike[1], None) if careful else result)
     raise AssertionError(type(node).__name__)
+
+
+def load_row(f: Function, row: Sequence[Expr]) -> bool:
+    """Evaluates these loads of neighbouring elements together, if the lanes lie apart."""
+    first = row[0]
+    assert isinstance(first, Load)
+    address = memory.locate(f, f.buffers[first.tensor], first.dtype, [value(f, part) for part in first.args])
+    if is_turned := can_turn(f, address, len(row)):
+        for load, column in zip(row, load_columns(f, address, len(row)), strict=True):
+            if load not in f.known:
+                f.remember(load, Value.of(column))
+    return is_turned
+
+
+def load_squares(f: Function, body: Block) -> None:
+    """Before a vector loop's body that transposes: x[i, j], x[i, j + 1], ... for lanes along `i`."""
+    due = due_loads(body) if len(body) >= f.lanes else set()
+    for load in ordered(due):
+        if isinstance(load, Load) and load.args and load not in f.known and not f.varies(last := load.args[-1]):
+            row = [load.tensor[*load.args[:-1], last + k] for k in range(f.lanes)]
+            if due.issuperset(row) and not any(part.reads_array for part in load.args):
+                load_row(f, row)
 
 
 def is_bounds_test(f: Function, x: Expr, same: Expr, extent: Expr) -> bool:

@@ -9,8 +9,7 @@ from gradpipe.cpu.function import Function, Value
 from gradpipe.cpu.instructions import value_type
 from gradpipe.cpu.ir import I64, shaped
 from gradpipe.cpu.schedule.interior import Interior, interior
-from gradpipe.cpu.transposes import load_squares
-from gradpipe.cpu.values import harmless_in, hoist, lanes_against, value
+from gradpipe.cpu.values import harmless_in, hoist, lanes_against, load_squares, value
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import literal_trips
 from gradpipe.ir.dtypes import FLOAT32, FLOAT64, identity

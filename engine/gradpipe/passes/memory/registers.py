@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import accesses, commute, dependence
+from gradpipe.ir.analysis.dependence import ASSIGN, accesses, commute, dependence
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.dtypes import BOOL, identity
-from gradpipe.ir.expr import Expr, Tensor, ordered
+from gradpipe.ir.expr import Const, Expr, Tensor, ordered
 from gradpipe.ir.rewrite import Index, rehoused, relocate
 from gradpipe.ir.statements import (
     Block,
@@ -96,22 +96,38 @@ def steady_sums(loop: For | Loop, spared: frozenset[Tensor]) -> dict[Element, Su
 
 
 def coalesced(block: Block) -> Block:
-    """y[j] += a; y[j] += b  ->  t = a; t += b; y[j] += t, where nothing in the block reads `y`."""
+    """y[j, 0] += a; y[j, 1] += b; y[j, 0] += c  ->  s = a; t = b; s += c; y[j, 0] += s; y[j, 1] += t
+
+    Each element is then stored once, and those of a row together.
+    """
     if len(block) < 2 or not all(isinstance(statement, Store | If) for statement in block):
         return block
     written, uses = writes(block), accesses(block)
-    groups: defaultdict[tuple[Element, str], dict[int, Store]] = defaultdict(dict)
+    rows: defaultdict[tuple[Element, str], dict[int, Store]] = defaultdict(dict)
     for position, store in enumerate(block):
-        is_sum = isinstance(store, Store) and store.combine == "add" and store.index and commute(uses[store.tensor])
-        if isinstance(store, Store) and is_sum and all(part.tensors.isdisjoint(written) for part in store.index):
-            groups[(store.tensor, store.index), store.value.dtype][position] = store
-    changed: dict[int, Block] = {}
-    for ((tensor, index), dtype), group in groups.items():
-        if len(group) > 1:
-            total = replace(tensor, dtype=dtype, shape=())
-            changed |= {k: (Store(total, (), s.value, "add" if k > min(group) else None),) for k, s in group.items()}
-            changed[max(group)] += (Store(tensor, index, total[()], "add"),)
-    return tuple(result for position, statement in enumerate(block) for result in changed.get(position, (statement,)))
+        if isinstance(store, Store) and store.index and all(part.tensors.isdisjoint(written) for part in store.index):
+            rows[(store.tensor, row_of(store.index)), store.value.dtype][position] = store
+    changed = {position: (statement,) for position, statement in enumerate(block)}
+    conditional, assigned = writes(s for s in block if isinstance(s, If)), list[Element]()
+    for ((tensor, row), dtype), group in ((key, group) for key, group in rows.items() if len(group) > 1):
+        firsts = {store.index: position for position, store in reversed(group.items())}
+        columns = sorted(firsts, key=lambda index: index[-1].bounds)
+        if commute(uses[tensor]) == "add":
+            totals = {index: replace(tensor, dtype=dtype, shape=()) for index in columns}
+            for position, store in group.items():
+                combine = "add" if position > firsts[store.index] else None
+                changed[position] = (Store(totals[store.index], (), store.value, combine),)
+            changed[max(group)] += tuple(Store(tensor, index, total[()], "add") for index, total in totals.items())
+        elif len(columns) > 1 and all(use.index and row_of(use.index) == row for use in uses[tensor]):
+            first_use = {use.index: use.mode for use in reversed(uses[tensor])}
+            if tensor not in conditional and all(first_use[index] == ASSIGN for index in columns):
+                assigned += [(tensor, index) for index in columns]
+    body, scalars = in_registers((statement for each in changed.values() for statement in each), assigned)
+    return (*body, *(Store(tensor, index, scalar[()]) for (tensor, index), scalar in scalars.items()))
+
+
+def row_of(index: Index) -> Index:
+    return index[:-1] if isinstance(index[-1], Const) else index
 
 
 def with_scalars(statement: Statement, inner: Set[Tensor]) -> Block:
