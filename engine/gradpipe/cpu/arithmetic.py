@@ -60,7 +60,8 @@ def combine(b: Builder, op: str, dtype: str, x: ir.Value, y: ir.Value) -> ir.Val
     if dtype not in FLOATS:
         return b.intrinsic(("s" if is_signed(dtype) else "u") + op, x, y)
     extreme = b.select(b.fcmp_ordered("<" if op == "min" else ">", y, x), y, x)
-    return b.select(b.fcmp_unordered("uno", y, y), y, extreme)
+    bits = shaped(ir.integer(x.type.width), lanes_of(x))  # all ones are a NaN, and `or` is quicker than a select
+    return b.bitcast(b.or_(b.bitcast(extreme, bits), b.sext(b.fcmp_unordered("uno", y, y), bits)), x.type)
 
 
 def mend_product(b: Builder, result: ir.Value, x: ir.Value, y: ir.Value, instead: ir.Value | None) -> ir.Value:

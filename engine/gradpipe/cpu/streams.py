@@ -21,6 +21,7 @@ LARGE_RESULT_BYTES, LARGE_TEMPORARY_BYTES = 4 * 2**20, 32 * 2**20
 def leading(body: Block) -> set[Expr]:
     """Of each tensor, the element that lies furthest ahead. A stencil's other rows were fetched in their turn."""
     elements = [*loads(body), *(store.tensor[store.index] for store in stores(body))]
+    elements = [element for element in elements if not any(part.reads_array for part in element.args)]
     elements.sort(key=lambda element: [build.terms(part)[1] for part in element.args])
     return set({element.tensor: element for element in elements if isinstance(element, Load)}.values())
 

@@ -14,7 +14,7 @@ from gradpipe.ir.statements import Block, Statement, Store, stores
 ROW = 4  # elements of a short axis that are moved together
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Row(Statement):
     """Stores to neighbouring elements, none of which reads the tensor."""
 

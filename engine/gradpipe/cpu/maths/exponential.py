@@ -19,18 +19,24 @@ def octaves(x: Real) -> tuple[Real, Real]:
 
 
 def exp(x: Real) -> Real:
-    limit = EXP_RANGE[x.format]
-    return exp_in_range(x.at_least(-limit).at_most(limit))
-
-
-def exp_in_range(x: Real) -> Real:
-    n, r = octaves(x)
-    return polynomial(r, EXP).fma(r, 1).scaled(n)
+    n, series = _exp_parts(x.at_most((x.format.bias + 1.25) * math.log(2)))
+    if x.scales_at_once:
+        return series.scaled(n)
+    usual = n.at_most(x.format.bias)  # the last half octave needs one more doubling
+    result = series * usual.power_of_two()
+    return result.fma(n - usual, result)
 
 
 def _decay(x: Real) -> Real:
     """exp(-|x|). A function and its derivative both call this, so that LLVM computes it once."""
-    return exp_in_range((-abs(x)).at_least(-EXP_RANGE[x.format]))
+    n, series = _exp_parts(-abs(x))
+    return series.scaled(n) if x.scales_at_once else series * n.power_of_two()
+
+
+def _exp_parts(x: Real) -> tuple[Real, Real]:
+    """(n, exp(x) / 2^n). Far below 0, 2^n is exactly 0."""
+    n, r = octaves(x.at_least(-EXP_RANGE[x.format] if x.scales_at_once else -x.format.bias * math.log(2)))
+    return n, polynomial(r, EXP).fma(r, 1)
 
 
 def _expm1_reduced(r: Real) -> Real:

@@ -4,7 +4,7 @@ import math
 
 from gradpipe.cpu.maths.arithmetic import exact_product, polynomial
 from gradpipe.cpu.maths.coefficients import ERF, ERFCX, ERFINV, ERFINV_TAIL, LOG_ERFC
-from gradpipe.cpu.maths.exponential import EXP_RANGE, exp_in_range, log, log1p
+from gradpipe.cpu.maths.exponential import EXP_RANGE, exp, log, log1p
 from gradpipe.cpu.maths.formats import ByWidth
 from gradpipe.cpu.maths.lanes import Real, where
 
@@ -17,7 +17,7 @@ def _erf_below_one(x: Real) -> Real:
 
 def erf(x: Real) -> Real:
     size = abs(x)
-    tail = exp_in_range(polynomial(size.at_most(ERF_IS_ONE[x.format]) - 1, LOG_ERFC))
+    tail = exp(polynomial(size.at_most(ERF_IS_ONE[x.format]) - 1, LOG_ERFC))
     return where(size < 1, _erf_below_one(x), (1 - tail).with_sign_of(x))
 
 
@@ -25,7 +25,7 @@ def _exp_of_square(x: Real, factor: float) -> Real:
     """exp(factor x^2) for a power of two, with the square's rounding error, which exp would magnify."""
     size = abs(x).at_most(math.sqrt(EXP_RANGE[x.format] / abs(factor)))
     exponent, error = exact_product(size * factor, size)
-    return exp_in_range(exponent) * (1 + error)
+    return exp(exponent) * (1 + error)
 
 
 def _erfcx_positive(x: Real) -> Real:

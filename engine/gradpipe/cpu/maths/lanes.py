@@ -107,6 +107,11 @@ class Real(Lanes):
         """Whether `fma` rounds only once."""
         return self.emitter.has_fma
 
+    @property
+    def scales_at_once(self) -> bool:
+        """Whether `scaled` is one instruction."""
+        return self.emitter.has_avx512
+
     def __add__(self, other: Real | float) -> Real:
         return self._apply("fadd", other)
 
@@ -196,7 +201,7 @@ class Real(Lanes):
 
     def scaled(self, exponent: Real) -> Real:
         """self * 2^exponent, for an integer up to twice the format's range."""
-        if self.emitter.has_avx512:
+        if self.scales_at_once:
             return Real(self.emitter, self.emitter.call_avx512("scalef", self.value, exponent.value))
         half = exponent.fma(0.5, self.format.rounder) - self.format.rounder
         return self * half.power_of_two() * (exponent - half).power_of_two()

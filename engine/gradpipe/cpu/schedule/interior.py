@@ -32,7 +32,7 @@ def interior(loop: For, is_known: Callable[[Expr], bool]) -> Interior:
     # Tests that are the same in every iteration go first, since they may make others needless.
     for is_steady in (True, False):
         values: dict[Expr, Expr] = {}
-        for node, tests, value in usual_values(body):
+        for node, tests, value in usual_values(body, is_known):
             gaps = [gap(test, loop.var) for test in tests if loop.var in test.free]
             steady = [test for test in tests if loop.var not in test.free]
             is_decidable = all(map(is_known, steady)) and all(found and is_known(found[1]) for found in gaps)
@@ -54,7 +54,7 @@ def settled(values: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
     return replacing({node: once(value) for node, value in values.items()})
 
 
-def usual_values(body: Block) -> Iterator[tuple[Expr, list[Expr], Expr]]:
+def usual_values(body: Block, is_known: Callable[[Expr], bool]) -> Iterator[tuple[Expr, list[Expr], Expr]]:
     """Nodes that have a simpler value nearly always, with the comparisons that must hold for it.
 
     A subscript is usually inside its axis, a guarded load is usually made, and two integers usually differ.
@@ -67,7 +67,7 @@ def usual_values(body: Block) -> Iterator[tuple[Expr, list[Expr], Expr]]:
                 yield node, [position >= 0, position < extent], position
             case Apply("eq" | "ne" as op, (x, _)) if x.dtype == INT and not node.reads_array:
                 yield node, [~node if op == "eq" else node], FALSE if op == "eq" else TRUE
-            case Require(ok):
+            case Require(ok) if not is_known(node):
                 expected.append(ok)
             case Select(condition, then, otherwise) if then.tensors and not otherwise.tensors:
                 expected.append(condition)
