@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.evaluation import WORTH_STORING, cost
 from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.analysis.scopes import Scope, each_sequence
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.expr import Tensor
-from gradpipe.ir.statements import Block, For, If, Program, Statement, Store
+from gradpipe.ir.statements import Block, For, If, Program, Statement, Store, expressions_in
 from gradpipe.passes.setting import Setting
 
 ASSEMBLED_TERMS = 32  # beyond this, merging nests does the same job without copying expressions
@@ -29,6 +30,8 @@ def assemble(program: Program, setting: Setting) -> Program:
                 is_read = any(run[0] <= reader <= position for reader in uses.readers[tensor])
                 if is_read or not only_adds(block[position], tensor):
                     break
+                if not Pointwise.of(block[position]) and cost(*expressions_in([block[position]])) > 2 * WORTH_STORING:
+                    break  # moved past later terms, it could no longer share its work with its neighbours
                 if not all(uses.holds(block[earlier].reads, earlier, position) for earlier in run):
                     break
                 run.append(position)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.dependence import ASSIGN, accesses, commute, dependence
+from gradpipe.ir.analysis.dependence import accesses, commute, dependence
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.analysis.uses import Uses
@@ -23,6 +23,7 @@ from gradpipe.ir.statements import (
     guarded,
     has_check,
     has_threads,
+    loads,
     stores,
     writes,
 )
@@ -119,8 +120,8 @@ def coalesced(block: Block) -> Block:
                 changed[position] = (Store(totals[store.index], (), store.value, combine),)
             changed[max(group)] += tuple(Store(tensor, index, total[()], "add") for index, total in totals.items())
         elif len(columns) > 1 and all(use.index and row_of(use.index) == row for use in uses[tensor]):
-            first_use = {use.index: use.mode for use in reversed(uses[tensor])}
-            if tensor not in conditional and all(first_use[index] == ASSIGN for index in columns):
+            is_set_first = (not group[k].combine and tensor[i] not in loads(block[: k + 1]) for i, k in firsts.items())
+            if tensor not in conditional and all(is_set_first):
                 assigned += [(tensor, index) for index in columns]
     body, scalars = in_registers((statement for each in changed.values() for statement in each), assigned)
     return (*body, *(Store(tensor, index, scalar[()]) for (tensor, index), scalar in scalars.items()))
