@@ -12,7 +12,7 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.nests import is_read_from_data
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
-from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, stores, walk, writes
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, loops_in, stores, walk, writes
 from gradpipe.passes.memory.registers import promoted
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.work import work
@@ -78,7 +78,8 @@ class Kernel:
         """A part for each thread; or of a large kernel several, so that a thread which is ahead takes more."""
         parts = build.maximum(build.minimum(self.deserved, THREADS), 1)
         if self.takes_turns:
-            rows = self.unit if self.blocks.streams else build.maximum(self.blocks.height[()], self.unit)
+            is_uneven = any(self.blocks.row in end.free for s in loops_in(self.blocks.planned.block) for end in s.expressions())
+            rows = self.unit if self.blocks.streams or is_uneven else build.maximum(self.blocks.height[()], self.unit)
             turns = build.minimum(self.deserved // PARTS_PER_TURN, self.length // rows) // THREADS
             parts *= build.select(THREADS > 1, build.maximum(build.minimum(turns, MOST_TURNS), 1), 1)
         return Store(self.count, (), parts)
