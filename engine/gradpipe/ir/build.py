@@ -210,6 +210,10 @@ def _float_identity(op: str, args: tuple[e.Expr, ...]) -> e.Expr | None:
             return x
         case "lt" | "le" if _is(x, "custom") or _is(y, "custom"):
             return apply(op, *(arg.args[0] if _is(arg, "custom") else arg for arg in args))
+        case "lt" | "le" | "eq" | "ne" if all(isinstance(n, e.Const) for side in args for n in side.args[1:] or [side]):
+            for choice in (side for side in args if isinstance(side, e.Select)):  # a mask that was written in numbers
+                sides = (apply(op, *(n if side is choice else side for side in args)) for n in choice.args[1:])
+                return select(choice.condition, *sides)
         case "neg" if _is(x, "neg"):
             return x.args[0]
         case "neg" if _is(x, "chain"):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gradpipe.ir.build import apply, equal, maximum, minimum, select
-from gradpipe.ir.expr import Expr
+from gradpipe.ir.expr import Apply, Expr
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "over": lambda x, y: apply("chain", x, 1 / y),
@@ -14,3 +14,7 @@ EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "stop_gradient": lambda x: x,
     "custom": lambda value, x, slope: value,
 }
+
+
+def expanded(node: Expr) -> Expr:
+    return EXPANSIONS[node.op](*node.args) if isinstance(node, Apply) and node.op in EXPANSIONS else node

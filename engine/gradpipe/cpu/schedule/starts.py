@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import Nest
+from gradpipe.ir.analysis.nests import Nest, literal_trips
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused, replacing
 from gradpipe.ir.statements import Block, For, Statement, Store, stores, walk
@@ -60,7 +60,8 @@ def started(block: Block, fill: Fill) -> Block | None:
     addressing = union(part.free for _, index in elements for part in index)
 
     def picks(statement: Statement) -> bool:
-        return isinstance(statement, For) and statement.var in addressing and tensor in statement.writes
+        is_picking = isinstance(statement, For) and (statement.var in addressing or literal_trips(statement) == 1)
+        return is_picking and tensor in statement.writes
 
     if not any(map(picks, walk(block))):
         summing, totals = in_registers(block, elements)

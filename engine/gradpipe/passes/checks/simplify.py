@@ -5,7 +5,7 @@ from dataclasses import replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis.facts import Facts, inequality
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expansions import EXPANSIONS
+from gradpipe.ir.expansions import expanded
 from gradpipe.ir.expr import Apply, Expr
 from gradpipe.ir.rewrite import bottom_up, map_expressions, sliced, with_body, with_expressions
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, writes
@@ -18,13 +18,7 @@ def remove_dead_code(program: Program, setting: Setting | None = None) -> Progra
 
 def expand_operators(program: Program, setting: Setting | None = None) -> Program:
     """relu(x) -> max(x, 0); custom(value, x, slope) -> value. No derivative can be taken afterwards."""
-
-    def expand(node: Expr) -> Expr:
-        if isinstance(node, Apply) and (expansion := EXPANSIONS.get(node.op)):
-            return expansion(*node.args)
-        return node
-
-    return remove_dead_code(replace(program, body=map_expressions(program.body, bottom_up(expand))))
+    return remove_dead_code(replace(program, body=map_expressions(program.body, bottom_up(expanded))))
 
 
 def simplify(program: Program, setting: Setting) -> Program:

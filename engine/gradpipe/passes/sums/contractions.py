@@ -204,8 +204,9 @@ def density(conditions: Sequence[Expr], loops: Sequence[For], setting: Setting) 
 
 
 def sampled_share(condition: Expr, loops: Sequence[For], setting: Setting) -> float:
+    """A mask in the data counts as full: array code, too, would compute all that it hides."""
     if condition.tensors or len(loops) > 3:
-        return 0
+        return float(condition.reads_array)
     # Each axis has its own offset, or the diagonal would seem thick.
     axes = [
         [build.const(int((k + (axis + 1) / (len(loops) + 1)) / SAMPLES * setting.trips(loop))) for k in range(SAMPLES)]

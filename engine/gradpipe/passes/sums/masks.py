@@ -11,14 +11,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gradpipe.ir import build
-from gradpipe.ir.analysis.evaluation import is_safe
-from gradpipe.ir.analysis.facts import inequality, is_small
+from gradpipe.ir.analysis.evaluation import ROUND_TRIP, cost, is_safe
+from gradpipe.ir.analysis.facts import LEARNT_PARTS, inequality, is_small
 from gradpipe.ir.analysis.invariance import largest
 from gradpipe.ir.analysis.nests import Nest, facts_in, wrap
 from gradpipe.ir.analysis.pointwise import Pointwise
 from gradpipe.ir.analysis.scopes import Scope, each_block
 from gradpipe.ir.analysis.uses import Uses
 from gradpipe.ir.dtypes import FLOATS, INT
+from gradpipe.ir.expansions import expanded
 from gradpipe.ir.expr import Apply, Const, Expr, Load, Select, Tensor, Var, nodes, ordered
 from gradpipe.ir.rewrite import bottom_up, map_expressions, replacing
 from gradpipe.ir.statements import (
@@ -29,6 +30,7 @@ from gradpipe.ir.statements import (
     Program,
     Statement,
     Store,
+    expressions_in,
     fill,
     index_over,
     loads,
@@ -36,20 +38,29 @@ from gradpipe.ir.statements import (
     raising,
     with_notice,
 )
+from gradpipe.passes.memory.inline import inlining
 from gradpipe.passes.setting import Setting
-from gradpipe.passes.sums.terms import Sum
+from gradpipe.passes.sums.terms import Sum, tests_in
 
 LONG_AXIS = 64  # a mask on shorter ones leaves out too few whole vectors
 
 
 def spread_masks(program: Program, setting: Setting) -> Program:
+    if not setting.may_assume:
+        return program
     misjudged = Tensor("not_zero", INT)
 
     def transform(block: Block, scope: Scope) -> Block:
         return block if scope.is_in_nest else backwards(tuple(forwards(block, setting, misjudged)), scope, setting)
 
+    program = inlining(program, setting, lambda stage, shares: [is_pattern(stage)] * len(shares))
     notice = Notice(misjudged, "What a mask hides does not vanish.", "wrong assumption")
-    return with_notice(each_block(program, transform, [misjudged]), notice) if setting.may_assume else program
+    return with_notice(each_block(program, transform, [misjudged]), notice)
+
+
+def is_pattern(stage: Pointwise) -> bool:
+    """Like `j <= i`, it follows from the positions alone."""
+    return len(stage.index) > 1 and not stage.value.tensors and cost(stage.value) <= ROUND_TRIP
 
 
 def is_mask(test: Expr, index: Sequence[Expr], shape: Sequence[Expr], setting: Setting) -> bool:
@@ -62,38 +73,41 @@ def forwards(block: Block, setting: Setting, misjudged: Tensor) -> Iterator[Stat
     masked: dict[Tensor, Pointwise] = {}
     for statement in block:
         box = Nest.of(statement)
-        hiding = (load for load in loads(box.body) if load.tensor in masked) if masked.keys() & statement.reads else ()
-        for load in hiding if box.is_box and isinstance(box.body[0], Store) and len(box.body) == 1 else ():
-            if found := vanishing(box, load, masked[load.tensor].at(load.args)):
-                part, condition, outside = found
-                yield from zero_test(outside, box.loops, misjudged)
-                box = replace(box, body=map_expressions(box.body, replacing({part: build.select(condition, part, 0)})))
-                (statement,) = box.block()
+        is_plain = masked.keys() & statement.reads and box.is_box and not may_fail(statement)
+        for load in loads(box.body) if is_plain and [type(s) for s in box.body] == [Store] else ():
+            if load.tensor in masked and (rewritten := with_mask(box, load, masked[load.tensor], misjudged)):
+                *testing, statement = rewritten
+                yield from testing
                 break
         yield statement
-        masked = {tensor: known for tensor, known in masked.items() if tensor not in statement.writes}
-        match known := Pointwise.of(statement):
+        for tensor in statement.writes:
+            masked.pop(tensor, None)
+        match stage := Pointwise.of(statement):
             case Pointwise(tensor, index, Select(test, _, Const()) | Select(test, Const(), _), None):
-                masked |= {tensor: known} if is_mask(test, index, tensor.shape, setting) else {}
+                masked |= {tensor: stage} if is_mask(test, index, tensor.shape, setting) else {}
 
 
-def vanishing(box: Nest, load: Load, element: Expr) -> tuple[Expr, Expr, Expr] | None:
-    """The largest part of a value that is usually 0 outside a load's mask; the mask; and what that part is there."""
-    if not isinstance(element, Select) or element.condition.tensors or may_fail(*box.block()):
-        return None
+def with_mask(box: Nest, load: Load, stage: Pointwise, misjudged: Tensor) -> Block:
+    """The nest, with the stage's mask on the largest part that is usually 0 outside it; and first, a test of that."""
+    if not isinstance(element := stage.at(load.args), Select) or element.condition.tensors:
+        return ()
     is_inverted = not isinstance(element.otherwise, Const)
-    condition = ~element.condition if is_inverted else element.condition
-    outside = replacing({load: element.then if is_inverted else element.otherwise})
+    mask, hidden = (~element.condition, element.then) if is_inverted else (element.condition, element.otherwise)
+    outside = bottom_up(lambda node: hidden if node is load else expanded(node))
     usually = bottom_up(lambda node: build.const(1, node.dtype) if isinstance(node, Load | Var) else node)
 
     def vanishes(node: Expr) -> bool:
-        if not (isinstance(node, Apply) and node.dtype in FLOATS) or (there := outside(node)) is node:
+        if not (isinstance(node, Apply) and node.dtype in FLOATS and load in nodes(node)):
             return False
-        is_cheap = not there.free >= condition.free.intersection(box.vars)
+        there = outside(node)
+        is_cheap = not there.free >= mask.free.intersection(box.vars)
         own = [loop for loop in box.loops if loop.var in there.free]
         return is_cheap and build.is_const(usually(there), 0) and is_safe(there, facts_in(own))
 
-    return next(((part, condition, outside(part)) for part in largest(box.body[0].expressions(), vanishes)), None)
+    if (part := next(largest(expressions_in(box.body), vanishes), None)) is None:
+        return ()
+    body = map_expressions(box.body, replacing({part: build.select(mask, part, 0)}))
+    return *zero_test(outside(part), box.loops, misjudged), *wrap(box.loops, body)
 
 
 def zero_test(value: Expr, loops: Sequence[For], flag: Tensor) -> Block:
@@ -108,18 +122,14 @@ def backwards(block: Block, scope: Scope, setting: Setting) -> Block:
     uses, current = Uses(block), list(block)
     for position in reversed(range(len(block))):
         for tensor in (t for t in block[position].writes & scope.private if len(t.shape) > 1 and t.dtype in FLOATS):
-            readers, axes = uses.readers[tensor], index_over(tensor.shape)
-            if min(readers, default=-1) <= position:
-                continue
-            each = [found for reader in readers for found in margins(tensor, axes, current[reader], ())]
-            common = [m for m in ordered(set.intersection(*each) if each else ()) if is_small(m)]
-            tests = [m >= 0 for m in common if is_mask(m, axes, tensor.shape, setting) and scope.can_shape(at_origin(m, axes))]
-            current[position] = only_where(current[position], axes, tests, scope) if tests else current[position]
+            if min(uses.readers[tensor], default=-1) > position:
+                axes = index_over(tensor.shape)
+                each = [found for k in uses.readers[tensor] for found in margins(tensor, axes, current[k], ())]
+                shared = (margin for margin in ordered(set.intersection(*each or [set()])) if is_small(margin))
+                known = {*axes, *(size for extent in tensor.shape for size in extent.free)}
+                if tests := [m >= 0 for m in shared if m.free <= known and is_mask(m, axes, tensor.shape, setting)]:
+                    current[position] = only_where(current[position], axes, tests, scope)
     return tuple(current)
-
-
-def at_origin(margin: Expr, axes: Sequence[Var]) -> Expr:
-    return replacing(dict.fromkeys(axes, build.const(0)))(margin)
 
 
 def margins(tensor: Tensor, axes: Sequence[Var], user: Statement, tests: tuple[Expr, ...]) -> Iterator[set[Expr]]:
@@ -127,20 +137,20 @@ def margins(tensor: Tensor, axes: Sequence[Var], user: Statement, tests: tuple[E
     waiting, seen = [(part, tests) for part in user.expressions()], set()
     while waiting:
         node, known = step = waiting.pop()
-        if tensor in node.tensors and step not in seen:
-            seen.add(step)
-            if isinstance(node, Load) and node.tensor is tensor:
-                on_axes = replacing({part: axis for part, axis in zip(node.args, axes, strict=True) if isinstance(part, Var)})
-                yield {on_axes(build.affine(*found)) for found in map(inequality, known) if found}
-            if isinstance(node, Select):
-                sides = (node.condition, node.then), (~node.condition, node.otherwise)
-                waiting += (node.condition, known), *((side, (*known, *build.conjuncts(c))) for c, side in sides)
-            else:
-                waiting += ((arg, known) for arg in node.args)
+        if tensor not in node.tensors or step in seen:
+            continue
+        seen.add(step)
+        if isinstance(node, Load) and node.tensor is tensor:
+            on_axes = replacing({i: axis for i, axis in zip(node.args, axes, strict=True) if isinstance(i, Var)})
+            yield {on_axes(build.affine(*found)) for found in map(inequality, known) if found}
+        if isinstance(node, Select) and len(known) < LEARNT_PARTS and not node.condition.tensors:
+            waiting += (node.then, (*known, *tests_in(node.condition))), (node.otherwise, (*known, ~node.condition))
+        else:
+            waiting += ((arg, known) for arg in node.args)
     if isinstance(user, For):
         tests += user.var >= user.start, user.var < user.stop
     elif isinstance(user, If):
-        tests += tuple(build.conjuncts(user.condition))
+        tests += tuple(tests_in(user.condition))
     for child in user.children():
         yield from margins(tensor, axes, child, tests) if tensor in child.reads else ()
 
