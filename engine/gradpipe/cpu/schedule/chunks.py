@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.analysis.nests import Nest, literal_trips, wrap
+from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips, wrap
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64
 from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered
-from gradpipe.ir.rewrite import map_expressions, rename, replacing, substitute
+from gradpipe.ir.rewrite import map_expressions, map_statements, rename, replacing, substitute, with_body
 from gradpipe.ir.statements import Block, For, Statement, Store, guarded, loops_in, reads, stores
 from gradpipe.ir.views import is_inside
+from gradpipe.passes.memory.registers import start_of
 
 CHUNK = 128
 
@@ -80,13 +81,12 @@ def summed_in_chunks(
     Only a `small` tensor gets such a copy. `tile` builds the loops over a chunk.
     """
 
-    def is_converted(store: Store) -> bool:
-        is_wide = (store.combine, store.tensor.dtype, store.value.dtype) == ("add", FLOAT64, FLOAT32)
+    def is_by_lanes(store: Store) -> bool:
         steady = (not part.tensors and part.free.isdisjoint(moving) for part in store.index if part is not vector.var)
-        return is_wide and vector.var in store.index and all(steady)
+        return is_converted(store) and vector.var in store.index and all(steady)
 
     moving = {summed.var, vector.var, *(loop.var for loop in loops_in(body))}
-    others = {store.tensor for store in stores(body) if not is_converted(store)} | reads(body)
+    others = {store.tensor for store in stores(body) if not is_by_lanes(store)} | reads(body)
     narrow = {s.tensor: replace(s.tensor, dtype=FLOAT32) for s in stores(body) if s.tensor in small - others}
     if not narrow or not Nest((summed, vector), body).is_box:
         return None
@@ -104,3 +104,31 @@ def summed_in_chunks(
     summing = tile([chunk.loop, vector], substitute(rename(body, narrow), {summed.var: chunk.at}))
     each_chunk = (*wrap([rows], clearing), *summing, *wrap([rows], adding))
     return (replace(chunks, body=each_chunk, locals=tuple(narrow.values())),)
+
+
+def narrowed_in_lanes(statement: Statement) -> Block:
+    """Likewise for a total in a register, to which a loop inside a vector loop adds."""
+    if not (isinstance(statement, For) and statement.lanes > 1):
+        return with_body(statement, [new for old in statement.children() for new in narrowed_in_lanes(old)])
+
+    def rule(loop: Statement) -> Block:
+        if not isinstance(loop, For) or not is_flat(loop.body) or loop.reverse or is_guarded(loop):
+            return (loop,)
+        others = {store.tensor for store in stores(loop.body) if store.index or not is_converted(store)} | loop.reads
+        narrow = {wide: replace(wide, dtype=FLOAT32) for wide in ordered(loop.writes - others)}
+        if not narrow:
+            return (loop,)
+        chunks, chunk = chunked(loop, CHUNK)
+        summing = substitute(rename(loop.body, narrow), {loop.var: chunk.at})
+        each_chunk = (
+            *(start_of(total, "add") for total in narrow.values()),
+            replace(chunk.loop, body=summing, locals=loop.locals),
+            *(Store(wide, (), total[()], "add") for wide, total in narrow.items()),
+        )
+        return (replace(chunks, body=each_chunk, locals=tuple(narrow.values())),)
+
+    return with_body(statement, map_statements(statement.body, rule))
+
+
+def is_converted(store: Store) -> bool:
+    return (store.combine, store.tensor.dtype, store.value.dtype) == ("add", FLOAT64, FLOAT32)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.nests import Nest, literal_trips
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, union
 from gradpipe.ir.rewrite import rehoused, replacing
@@ -36,10 +37,10 @@ def fills(block: Block) -> Iterator[Fill]:
 def covers(statement: Statement, filling: Nest, tensor: Tensor) -> bool:
     """Whether a nest's loops reach each element that was filled, and no other, by the same subscripts."""
     box, (filled,) = Nest.of(statement), stores(filling.body)
-    indices = {store.index for store in stores(box.body) if store.tensor is tensor}
-    if tensor in statement.reads or len(indices) != 1:
+    index, *others = {use.index for use in dependence(statement).uses.get(tensor, ())} or {None}
+    if others or index is None or tensor not in statement.writes:
         return False
-    (index,), loops = indices, {loop.var: loop for loop in box.loops}
+    loops = {loop.var: loop for loop in box.loops}
     same: dict[Var, Expr] = {}
     for loop in filling.loops:
         axis = next((axis for axis, part in enumerate(filled.index) if loop.var in part.free), None)
@@ -72,7 +73,7 @@ def started(block: Block, fill: Fill) -> Block | None:
         )
     result: list[Statement] = []
     for statement in block:
-        if tensor not in statement.writes:
+        if tensor not in statement.reads | statement.writes:
             result.append(statement)
         elif picks(statement) and (body := started(statement.children(), fill)):
             result += rehoused(statement, body)

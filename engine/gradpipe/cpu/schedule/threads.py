@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gradpipe.cpu.schedule.blocks import plan_blocks
+from gradpipe.cpu.schedule.chunks import narrowed_in_lanes
 from gradpipe.cpu.schedule.copies import Copies, has_cheap_reach
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import plan_block
@@ -24,6 +25,7 @@ SHARED_ROWS = 16  # threads meet at multiples of this, so that they share neithe
 
 def in_parts(part: Var, parts: Expr, body: Block, own: Sequence[Tensor], setting: Setting) -> For:
     finished = promoted(body, frozenset(own)) if setting.allows("promote_sums") else body
+    finished = tuple(new for old in finished for new in narrowed_in_lanes(old)) if setting.allows("narrow_sums") else finished
     owned = (*own, *ordered(writes(finished) - writes(body)))
     return For(part, build.const(0), parts, finished, owned, threaded=True)
 

@@ -20,6 +20,8 @@ def forward_scalars(program: Program, setting: Setting) -> Program:
 def forwarded(block: Block, scope: Scope, before_derivatives: bool = False) -> Block:
     """Replace loads of the block's scalars by their values, where those still hold."""
     looped = {tensor for statement in block if not is_flat((statement,)) for tensor in statement.writes}
+    if before_derivatives:  # or else its adjoint would be taken further in every iteration, and not once
+        looped |= {t for statement in block if not is_flat((statement,)) for t in statement.reads if t.dtype in FLOATS}
     scalars = {tensor for tensor in scope.private - looped if not tensor.shape}
     while scalars:
         forwarder = Forwarder(scalars, before_derivatives)

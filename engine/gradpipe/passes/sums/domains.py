@@ -6,16 +6,17 @@ from functools import reduce
 from itertools import product
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.evaluation import is_safe
 from gradpipe.ir.analysis.facts import Facts
-from gradpipe.ir.analysis.nests import corners, facts_in, wrap
+from gradpipe.ir.analysis.nests import corners, facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
-from gradpipe.ir.dtypes import FLOAT64
+from gradpipe.ir.dtypes import FLOAT64, INT
 from gradpipe.ir.expr import Affine, Apply, Const, Expr
-from gradpipe.ir.rewrite import Index
-from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill
+from gradpipe.ir.rewrite import Index, substitute
+from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill, may_fail
 from gradpipe.passes.setting import Setting, sizes_in
-from gradpipe.passes.sums.terms import Sum
+from gradpipe.passes.sums.terms import Sum, unwrapped, wrapped
 
 LONG_LOOP = 32  # vectors run through a shorter one as fast as any rewrite would
 WIDEST_MARGIN = 64  # terms that fall beyond the ends of an axis are computed too, and dropped
@@ -24,24 +25,29 @@ WIDEST_MARGIN = 64  # terms that fall beyond the ends of an axis are computed to
 def reindex_sums(program: Program, setting: Setting) -> Program:
     def rule(statement: Statement, scope: Scope) -> Block:
         if not (found := Sum.of(statement, scope)):
-            return (statement,)
+            return (not scope.is_in_nest and at_match(statement, setting)) or (statement,)
         whole = found.unmasked()
-        rewritten = at_match(whole, setting) or over_quotients(whole, scope, setting)
+        matched = (new for old in whole.block() for new in at_match(old, setting))
+        rewritten = tuple(matched) or over_quotients(whole, scope, setting)
         return rewritten or running(whole, scope, setting) or banded(whole, setting) or (statement,)
 
     return each_statement(program, rule)
 
 
-def at_match(whole: Sum, setting: Setting) -> Block:
+def at_match(statement: Statement, setting: Setting) -> Block:
     """for k: for n: if g[n] == k: y[k] += x[n]  ->  for n: if 0 <= g[n] < K: y[g[n]] += x[n]"""
-    for condition, loop in product(whole.conditions, whole.loops):
-        if isinstance(condition, Apply) and condition.op == "eq" and loop.var in condition.args:
-            (value,) = (side for side in condition.args if side is not loop.var)
-            others = [other for other in whole.loops if other is not loop]
-            is_free = loop.var not in value.free and not whole.shaping(loop.var)
-            if is_free and setting.trips(loop) >= LONG_LOOP and is_safe(value, facts_in(others)):
-                rest = whole.with_values({loop.var: value}, others)
-                return replace(rest, conditions=(build.within(value, loop.start, loop.stop), *rest.conditions)).block()
+    loops, conditions, body = unwrapped(statement)
+    if may_fail(statement) or any(is_guarded(loop) or loop.locals or loop.reverse for loop in loops):
+        return ()
+    for condition, loop in product(conditions, loops):
+        match condition:
+            case Apply("eq", (x, y)) if x.dtype == INT and abs(step := build.terms(x - y)[0].get(loop.var, 0)) == 1:
+                value, others = loop.var - step * (x - y), [other for other in loops if other is not loop]
+                is_free = not any(loop.var in part.free for part in (value, *(e for o in others for e in o.expressions())))
+                is_free &= value.tensors.isdisjoint(statement.writes) and not dependence(statement).is_sequential(loop.var)
+                if is_free and setting.trips(loop) >= LONG_LOOP and is_safe(value, facts_in(others)):
+                    rest = wrapped((), [test for test in conditions if test is not condition], body)
+                    return wrapped(others, [build.within(value, loop.start, loop.stop)], substitute(rest, {loop.var: value}))
     return ()
 
 

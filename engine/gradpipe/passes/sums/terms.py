@@ -28,17 +28,12 @@ class Sum:
     def of(statement: Statement, scope: Scope) -> "Sum | None":
         if scope.is_in_nest or may_fail(statement):
             return None
-        loops: list[For] = []
-        conditions: list[Expr] = []
-        while isinstance(statement, For | If) and len(statement.body) == 1:
-            conditions += tests_in(statement.condition) if isinstance(statement, If) else []
-            loops += [statement] if isinstance(statement, For) else []
-            statement = statement.body[0]
-        if not (isinstance(store := statement, Store) and store.combine == "add" and store.value.dtype in FLOATS):
+        loops, conditions, (store, *others) = unwrapped(statement)
+        if others or not (isinstance(store, Store) and store.combine == "add" and store.value.dtype in FLOATS):
             return None
         is_read = store.tensor in store.reads | union(part.tensors for part in conditions)
         is_plain = bool(loops) and not is_read and not any(map(is_guarded, loops))
-        return Sum(tuple(loops), tuple(conditions), store) if is_plain else None
+        return Sum(loops, conditions, store) if is_plain else None
 
     @property
     def kept(self) -> list[For]:
@@ -107,10 +102,21 @@ class Sum:
         return reduce(lambda value, test: build.select(test, value, 0), reversed(self.conditions), self.store.value)
 
     def block(self) -> Block:
-        body: Block = (self.store,)
-        for condition in reversed(self.conditions):
-            body = guarded(condition, *body)
-        return wrap(self.loops, body)
+        return wrapped(self.loops, self.conditions, (self.store,))
+
+
+def unwrapped(statement: Statement) -> tuple[tuple[For, ...], tuple[Expr, ...], Block]:
+    """The loops and the conditions that stand directly in one another, and what is inside them all."""
+    if not (isinstance(statement, For | If) and len(statement.body) == 1):
+        return (), (), (statement,)
+    loops, conditions, body = unwrapped(*statement.body)
+    if isinstance(statement, For):
+        return (statement, *loops), conditions, body
+    return loops, (*tests_in(statement.condition), *conditions), body
+
+
+def wrapped(loops: Iterable[For], conditions: Sequence[Expr], body: Block) -> Block:
+    return wrap(loops, reduce(lambda inner, test: guarded(test, *inner), reversed(conditions), body))
 
 
 def tests_in(condition: Expr) -> list[Expr]:
