@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import Planned, plan_block
@@ -14,9 +15,11 @@ from gradpipe.ir.analysis.dependence import Use
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.ir.dtypes import BYTES, INT
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered
-from gradpipe.ir.rewrite import Place, relocate, substitute
-from gradpipe.ir.statements import Block, For, Statement, Store, reads, writes
+from gradpipe.ir.rewrite import Place, map_expressions, relocate, replacing, substitute
+from gradpipe.ir.statements import Block, For, Statement, Store, loads, loops_in, reads, writes
+from gradpipe.ir.views import JOINED
 from gradpipe.passes.memory.layouts import Layout
+from gradpipe.passes.setting import Setting
 
 CACHE_SHARE = 4  # a block's rows take this part of the cache, and leave the rest to what all rows read
 TALL_STEP = 32
@@ -130,7 +133,29 @@ def plan_blocks(
         options.append(with_layout(rows_last=True))
     if typical >= TALL_STEP // 2 and setting.allows("stage_rows") and (staged := worth_staging(rows, inner)):
         options.append(with_layout(True, staged))
-    return min(options, key=lambda blocks: blocks.planned.cost)
+    best = min(options, key=lambda blocks: blocks.planned.cost)
+    # Inside a loop, a copy of the whole serves every step.
+    own = [key for key in best.planned.copies if 0 in rows.uses[key[0]].axes and outer.share == 1]
+    return reduce(partial(transposed_by_blocks, setting=setting), own, best)
+
+
+def transposed_by_blocks(blocks: Blocks, key: tuple[Tensor, int], setting: Setting) -> Blocks:
+    """Each block transposes its own rows of an operand, which then never leave the cache."""
+    (tensor, last), planned, first, height = key, blocks.planned, blocks.first, blocks.height[()]
+    whole, small = planned.copies[key], Layout.axis_last(replace(tensor, shape=(height, *tensor.shape[1:])), last)
+    if any(JOINED in load.args for load in loads(planned.block) if load.tensor is whole.copy):
+        return blocks
+
+    def shifted(target: Tensor, axis: int, offset: Expr) -> Place:
+        return lambda index: (target, (*index[:axis], index[axis] + offset, *index[axis + 1 :]))
+
+    filling = relocate(small.filled_from(tensor), {tensor: shifted(tensor, 0, first)})
+    filling = map_expressions(filling, replacing({height: blocks.count}))
+    trips = {loop.var: setting.typical(height) for loop in loops_in(filling) if loop.stop is blocks.count}
+    using = relocate(planned.block, {whole.copy: shifted(small.copy, whole.order.index(0), -first)})
+    block = plan_block(filling, Surroundings(setting, trips), {}).block + using
+    copies = {other: layout for other, layout in planned.copies.items() if other != key}
+    return replace(blocks, planned=replace(planned, block=block, copies=copies), owned=(*blocks.owned, small.copy))
 
 
 def shrunk(tensor: Tensor, axis: int, height: Expr, row: Var, rows_last: bool) -> Place:

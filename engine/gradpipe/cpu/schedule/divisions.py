@@ -12,14 +12,14 @@ from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips, wrap
+from gradpipe.ir.dtypes import BOOL, INT
 from gradpipe.ir.expr import Apply, Const, Expr, nodes
 from gradpipe.ir.rewrite import map_expressions, relocate, replacing, with_fresh_locals
 from gradpipe.ir.statements import Block, For, Statement, expressions_in, may_fail, remembered
 from gradpipe.ir.views import rejoined
 from gradpipe.passes.checks.simplify import simplified
-from gradpipe.passes.sums.masks import LONG_AXIS
 
-TALL = 16  # rows, beyond which a test that moves with them is no mere edge of a stencil
+SHORTEST_PIECE, MOST_SEAMS = 16, 3
 DIVISIONS = "floordiv", "mod"
 
 
@@ -88,17 +88,37 @@ def by_stairs(box: Nest, around: Surroundings) -> tuple[Statement, Surroundings]
     return None
 
 
-def at_diagonal(statement: Statement, around: Surroundings) -> Block:
-    """for i: for j: y[i, j] = a if j <= i else b  ->  for i: for j in range(i + 1): y[i, j] = a; for the rest: ... = b"""
+def at_seam(statement: Statement, around: Surroundings) -> Block:
+    """for j: y[j] = a[j] if j < n else b[j - n]  ->  for j in range(n): y[j] = a[j]; for the rest: y[j] = b[j - n]
+
+    That is where arrays were joined, or a mask's diagonal crosses the loop. Near its ends, `interior` does better.
+    """
     box = Nest.of(statement)
-    if len(box.loops) < 2 or not is_flat(box.body) or is_guarded(loop := box.loops[-1]) or loop.reverse:
+    if not (box.loops and is_flat(box.body)) or is_guarded(loop := box.loops[-1]) or loop.reverse:
         return (statement,)
-    trips = around.setting.ranges(box.loops, around.trips)
-    for test in nodes(*expressions_in(box.body)) if trips[loop.var] >= LONG_AXIS else ():
+    setting, seams = around.setting, dict[Expr, tuple[Expr, bool]]()
+    trips = setting.ranges(box.loops, around.trips)
+    for test in tests_on(statement) if trips[loop.var] >= 2 * SHORTEST_PIECE else ():
         side, edge = gap(test, loop.var) or (0, test)
-        if side and not edge.tensors and any(trips.get(var, 0) >= TALL for var in edge.free):
-            middle = build.minimum(build.maximum(edge + (side > 0), loop.start), loop.stop)
-            early, late = (simplified(box.body, Facts().assuming(t)) for t in (~test, test)[::side])
-            halves = wrap([replace(loop, stop=middle)], early), wrap([replace(loop, start=middle)], late)
-            return wrap(box.loops[:-1], halves[0] + with_fresh_locals(halves[1]))
-    return (statement,)
+        moves = max((trips.get(var, 0) for var in edge.free), default=0)
+        before = setting.typical(edge - loop.start, dict.fromkeys(trips, 0))
+        is_inside = min(before + 1, trips[loop.var] - before) >= SHORTEST_PIECE
+        if side and not edge.tensors and (min(moves, trips[loop.var] / 4) >= SHORTEST_PIECE if moves else is_inside):
+            seams[edge + (side > 0)] = test, side < 0
+    if not 0 < len(seams) <= MOST_SEAMS:
+        return (statement,)
+    seam, (test, is_early) = next(iter(seams.items()))
+    middle = build.minimum(build.maximum(seam, loop.start), loop.stop)
+
+    def piece(start: Expr, stop: Expr, holds: bool) -> Block:
+        body = map_expressions(box.body, replacing({test: build.const(holds, BOOL)}))
+        return wrap([replace(loop, start=start, stop=stop)], simplified(body, Facts().assuming(test if holds else ~test)))
+
+    early, late = piece(loop.start, middle, is_early), piece(middle, loop.stop, not is_early)
+    return wrap(box.loops[:-1], early + with_fresh_locals(late))
+
+
+@remembered
+def tests_on(statement: Statement) -> list[Expr]:
+    tests = (node for node in nodes(*expressions_in([statement])) if isinstance(node, Apply) and node.dtype == BOOL)
+    return [test for test in tests if test.args[0].dtype == INT and not (test.tensors or test.may_fault)]

@@ -107,7 +107,7 @@ class Host:
         own = Copies.make({t: op for t in small if t not in statement.reads and (op := commute(uses[t]))}, THREADS)
         # A loop that starts where an outer one has got to, as a replay does, adds no steps to that one's.
         steps = 1 if statement.start.free else self.setting.trips(statement)
-        around = replace(self.around, code_price=self.around.code_price / steps)
+        around = replace(self.around, code_price=self.around.code_price / steps, share=self.around.share / steps)
         if is_iteration(statement):
             machine = replace(self.setting.machine, thread_work=ITERATION_WORK * self.setting.machine.thread_work)
             around = replace(around, setting=replace(self.setting, machine=machine))

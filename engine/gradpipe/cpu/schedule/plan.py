@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gradpipe.cpu.schedule.collapse import collapsed
 from gradpipe.cpu.schedule.costs import LATENCY, Surroundings
-from gradpipe.cpu.schedule.divisions import at_diagonal, by_stairs, without_divisions
+from gradpipe.cpu.schedule.divisions import at_seam, by_stairs, without_divisions
 from gradpipe.cpu.schedule.planner import Planner
 from gradpipe.cpu.schedule.starts import fills, started
 from gradpipe.cpu.schedule.tiles import rebuilt
@@ -35,7 +35,7 @@ class Planned:
 def plan_block(block: Block, around: Surroundings, copies: Layouts) -> Planned:
     if around.setting.allows("remove_divisions"):
         block = tuple(part for statement in block for part in without_divisions(statement))
-    block = tuple(part for statement in block for part in at_diagonal(statement, around))
+    block = tuple(part for statement in block for part in at_seam(statement, around))
     parts = [plan_statement(statement, around, copies) for statement in block]
     for fill in fills(block) if around.setting.allows("drop_fills") else ():
         if fused := started(parts[fill.user].block, fill):
