@@ -40,18 +40,22 @@ def write_once(kernel: Statement) -> list[Tensor]:
     """The arrays that a kernel only assigns, in vector loops. It reads them, if at all, while they are in registers."""
     found = {tensor for tensor in kernel.writes if tensor.shape and tensor.dtype in FLOATS}
 
-    def visit(block: Block, is_in_vector: bool) -> None:
-        stored: set[Expr] = set()
+    def visit(block: Block, lanes: int) -> None:
+        stored, written = set[Expr](), set[Tensor]()
         for statement in block:
             read = (node for node in nodes(*statement.expressions()) if isinstance(node, Load))
             found.difference_update(load.tensor for load in read if load not in stored)
             if isinstance(statement, Store):
-                stored.add(statement.tensor[statement.index])
-                if statement.combine or not is_in_vector:
+                # Several streams of half lines are slower than the cache.
+                is_torn = lanes * BYTES[statement.tensor.dtype] < LINE_BYTES and statement.tensor in written
+                if statement.combine or not lanes or is_torn:
                     found.discard(statement.tensor)
-            visit(statement.children(), is_in_vector or (isinstance(statement, For) and statement.lanes > 1))
+                stored.add(statement.tensor[statement.index])
+                written.add(statement.tensor)
+            is_vector = isinstance(statement, For) and statement.lanes > 1
+            visit(statement.children(), statement.lanes * max(statement.vectors, 1) if is_vector else lanes)
 
-    visit((kernel,), False)
+    visit((kernel,), 0)
     return ordered(found)
 
 
