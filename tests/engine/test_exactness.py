@@ -55,3 +55,11 @@ def test_a_subnormal_is_zero_to_a_comparison_as_it_is_to_log():
     program = compiled({"x": ["N"]}, {"p": "exp(float32(x))", "y": "-sum(p * log(p) if p > 0 else 0)"})
     assert program.forward({"x": [-95, -1, -2]}).outputs["y"] == pytest.approx(0.63855, abs=1e-5)
     assert np.exp(np.float32(-95)) > 0  # the caller's own arithmetic is as it was
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, -1.5, 3.5])
+def test_a_half_power_is_what_pow_gives(exponent):
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -2, 1, 4, 0.37, 1e-9, 3e9])
+    found = compiled({"x": ["N"]}, {"y": f"x ** {exponent}"}, dtype="float64").forward({"x": x}).outputs["y"]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, np.float_power(x, exponent), rtol=1e-15)

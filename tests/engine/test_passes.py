@@ -107,7 +107,7 @@ MASKED = (
     {"q": ["T", "D"], "k": ["T", "D"]},
     {
         "s": mapped("ij", "TT", "sum(q[i,d] * k[j,d] / D for d in range(D)) if j <= i else -inf"),
-        "y": mapped("id", "TD", "sum(exp(s[i,j]) * q[j,d] for j in range(i + 1))"),
+        "y": mapped("id", "TD", "sum(exp(s[i,j]) * q[j,d] for j in range(T))"),
     },
     {"T": 512, "D": 64},
     [(301, 47), (1, 1), (0, 3)],
@@ -250,6 +250,12 @@ PLANES = (
     {"C": 16, "H": 20, "N": 5000},
     [(19, 7, 3000), (1, 1, 1), (3, 2, 0)],
 )
+JOINED = (
+    {"a": ["N", "K"], "b": ["N", "M"]},
+    {"y": "tanh(concatenate([a, a * a, b], axis=1))"},
+    {"N": 1000, "K": 40, "M": 100},
+    [(31, 37, 50), (3, 1, 70), (3, 70, 0), (2, 0, 3), (0, 5, 5)],
+)
 PROGRAMS = {
     "warp": (WARP, "span_copies take_turns use_threads fuse_rows make_kernels vectorise"),
     "slice": (SLICE, "lift_uniform unroll_reductions"),
@@ -260,12 +266,13 @@ PROGRAMS = {
     "planes": (PLANES, "lay_out"),
     "recurrence": (RECURRENCE, "stage_rows share_conditions simplify"),
     "groups": (GROUPS, "collapse_loops"),
-    "repeats": (REPEATS, "remove_divisions"),
+    "repeats": (REPEATS, "split_loops"),
+    "joined": (JOINED, "split_loops"),
     "filters": (FILTERS, "transpose_operands"),
     "diffusion": (DIFFUSION, "name_invariants"),
     "columns": (COLUMNS, "order_loops"),
     "scaled": (SCALED, "tabulate drop_copies"),
-    "masked": (MASKED, "normalise_contractions"),
+    "masked": (MASKED, "spread_masks normalise_contractions"),
     "hazard": (HAZARD, "reindex_sums"),
     "ring": (RING, "respell"),
     "memory": (MEMORY, "distribute"),

@@ -52,7 +52,7 @@ def outline(caller: Function, statement: Statement) -> bool:
 
 
 def write_kernel(f: Function, kernel: For) -> None:
-    with streams.past_the_cache(f, streams.write_once(kernel), value):
+    with streams.past_the_cache(f, streams.write_once(kernel, f.unit.final), value):
         if kernel.threaded:
             f.variables[kernel.var] = Value(f.b.function.args[2])
             apart = nests_apart(kernel)

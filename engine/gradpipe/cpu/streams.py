@@ -1,6 +1,6 @@
 """Arrays that a vector loop streams through: fetching them early, and writing large ones past the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 
 from gradpipe.cpu import ir, memory
@@ -36,7 +36,7 @@ def prefetch(f: Function, element: Expr, address: Address, is_write: bool) -> No
             b.plumbing.call("llvm.prefetch.p0", VOID, ahead, I32(int(is_write)), I32(3), I32(1))
 
 
-def write_once(kernel: Statement) -> list[Tensor]:
+def write_once(kernel: Statement, final: Set[Tensor]) -> list[Tensor]:
     """The arrays that a kernel only assigns, in vector loops. It reads them, if at all, while they are in registers."""
     found = {tensor for tensor in kernel.writes if tensor.shape and tensor.dtype in FLOATS}
 
@@ -46,14 +46,16 @@ def write_once(kernel: Statement) -> list[Tensor]:
             read = (node for node in nodes(*statement.expressions()) if isinstance(node, Load))
             found.difference_update(load.tensor for load in read if load not in stored)
             if isinstance(statement, Store):
-                # Several streams of half lines are slower than the cache.
-                is_torn = lanes * BYTES[statement.tensor.dtype] < LINE_BYTES and statement.tensor in written
+                # Several streams of half lines are too slow to pay for what must be fetched back.
+                is_torn = lanes * BYTES[statement.tensor.dtype] < LINE_BYTES and statement.tensor in written - final
                 if statement.combine or not lanes or is_torn:
                     found.discard(statement.tensor)
                 stored.add(statement.tensor[statement.index])
                 written.add(statement.tensor)
-            is_vector = isinstance(statement, For) and statement.lanes > 1
-            visit(statement.children(), statement.lanes * max(statement.vectors, 1) if is_vector else lanes)
+            elif isinstance(statement, For) and statement.lanes > 1:
+                visit(statement.body, statement.lanes * max(statement.vectors, 1))
+            else:
+                visit(statement.children(), lanes)
 
     visit((kernel,), 0)
     return ordered(found)

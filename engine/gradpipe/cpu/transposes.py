@@ -1,7 +1,6 @@
 """Where each lane has a row of neighbouring elements, rows are moved whole and turned into columns in registers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from gradpipe.cpu import ir, memory
 from gradpipe.cpu.function import Function
@@ -9,12 +8,13 @@ from gradpipe.cpu.instructions import Builder, lanes_of, memory_type
 from gradpipe.cpu.ir import I32, shaped
 from gradpipe.ir.dtypes import BYTES
 from gradpipe.ir.expr import Expr
+from gradpipe.ir.records import record
 from gradpipe.ir.statements import Block, Statement, Store, stores
 
 ROW = 4  # elements of a short axis that are moved together
 
 
-@dataclass(eq=False)
+@record
 class Row(Statement):
     """Stores to neighbouring elements, none of which reads the tensor."""
 
@@ -48,32 +48,36 @@ def can_turn(f: Function, address: memory.Address, width: int) -> bool:
 
 def load_columns(f: Function, address: memory.Address, width: int) -> list[ir.Value]:
     """What `width` gathers would give, from this address and those after it."""
-    b, element = f.b, memory_type(address.dtype)
+    b, element, align = f.b, memory_type(address.dtype), BYTES[address.dtype]
     if address.stride == width:
         rows = memory.load_run(f, address, f.lanes * width, repeated(f, width))
         return [b.pick(rows, range(column, f.lanes * width, width)) for column in range(width)]
     side = 1 << (width - 1).bit_length()
-    starts = memory.lane_pointers(f, address, b.variable(element, f.lanes * side), side)
-    loaded = (b.load(b.extract_element(starts, I32(k)), shaped(element, width), BYTES[address.dtype]) for k in range(f.lanes))
+    loaded = (b.load(start, shaped(element, width), align) for start in row_starts(f, address, side))
     padded = [b.pick(row, range(side)) for row in loaded]
     return turned(b, [joined(b, padded[k::side]) for k in range(side)])[:width]
 
 
 def store_columns(f: Function, address: memory.Address, columns: list[ir.Value], update: memory.Update | None) -> None:
     """They replace the elements, or `update` them."""
-    b, width = f.b, len(columns)
-    padded = columns + columns[-1:] * ((1 << (width - 1).bit_length()) - width)
+    b, width, align = f.b, len(columns), BYTES[address.dtype]
+    side = 1 << (width - 1).bit_length()
+    padded = columns + columns[-1:] * (side - width)
     if address.stride == width:
         rows = b.pick(joined(b, padded), [k * f.lanes + lane for lane in range(f.lanes) for k in range(width)])
         mask = repeated(f, width)
-        memory.store_run(f, address, update(memory.load_run(f, address, lanes_of(rows), mask), rows) if update else rows, mask)
+        rows = update(memory.load_run(f, address, lanes_of(rows), mask), rows) if update else rows
+        memory.store_run(f, address, rows, mask)
         return
-    side, blocks = len(padded), turned(b, padded)
-    each = [b.pick(blocks[k % side], range(k - k % side, k - k % side + width)) for k in range(f.lanes)]
-    starts = memory.lane_pointers(f, address, b.variable(memory_type(address.dtype), f.lanes * side), side)
-    for lane, row in enumerate(each):
-        start, align = b.extract_element(starts, I32(lane)), BYTES[address.dtype]
+    squares = turned(b, padded)
+    for lane, start in enumerate(row_starts(f, address, side)):
+        row = b.pick(squares[lane % side], range(lane - lane % side, lane - lane % side + width))
         b.store(update(b.load(start, row.type, align), row) if update else row, start, align)
+
+
+def row_starts(f: Function, address: memory.Address, width: int) -> Iterator[ir.Value]:
+    starts = memory.lane_pointers(f, address, f.b.variable(memory_type(address.dtype), f.lanes * width), width)
+    return (f.b.extract_element(starts, I32(lane)) for lane in range(f.lanes))
 
 
 def repeated(f: Function, width: int) -> ir.Value | None:

@@ -41,11 +41,8 @@ def compute(f: Function, node: Expr) -> Value:
             return affine(f, node)
         case Load(tensor, (*leading, Apply() as last)) if is_along_boundary(f, tensor, leading, last):
             return Value.of(across_edge(f, tensor, leading, last))
-        case Load(tensor, (*_, Const(int(column)))) if f.varies(node) and isinstance(tensor.shape[-1], Const):
-            first = column - column % ROW
-            row = [tensor[*node.args[:-1], k] for k in range(first, min(first + ROW, tensor.shape[-1].bounds[0]))]
-            is_whole = node in row and JOINED not in node.args and load_row(f, row)
-            return f.known[node] if is_whole else Value.of(at_element(f, tensor, node.args, partial(streamed, f, node)))
+        case Load() if f.lanes and node in (row := row_around(node)) and load_row(f, row):
+            return f.known[node]
         case Load(tensor, index):
             return Value.of(at_element(f, tensor, index, partial(streamed, f, node)))
         case Select():
@@ -70,10 +67,21 @@ def compute(f: Function, node: Expr) -> Value:
     raise AssertionError(type(node).__name__)
 
 
+def row_around(load: Load) -> list[Expr]:
+    """On a short last axis, the neighbours of a component are there too, and are usually wanted."""
+    match load.args, load.tensor.shape:
+        case (*leading, Const(int(column))), (*_, Const(int(extent))) if JOINED not in leading:
+            first = column - column % ROW
+            return [load.tensor[*leading, k] for k in range(first, min(first + ROW, extent))]
+    return []
+
+
 def load_row(f: Function, row: Sequence[Expr]) -> bool:
     """Evaluates these loads of neighbouring elements together, if the lanes lie apart."""
     first = row[0]
     assert isinstance(first, Load)
+    if not any(map(f.varies, first.args)):
+        return False
     address = memory.locate(f, f.buffers[first.tensor], first.dtype, [value(f, part) for part in first.args])
     if is_turned := can_turn(f, address, len(row)):
         for load, column in zip(row, load_columns(f, address, len(row)), strict=True):

@@ -92,10 +92,11 @@ def plan_blocks(
         for tensor, use in rows.uses.items()
         if use.axes
     )
-    # Each block of a contraction reads all of the other operand. If that is not in the cache, blocks are as large.
+    # Each block of a contraction reads all of the other operand, so blocks are no smaller than that.
     operands = reads(loop for loop in rows.nests if is_contraction(Nest.of(loop)))
     again = build.affine((build.product(t.shape), BYTES[t.dtype]) for t in ordered(operands) if not rows.uses[t].axes)
-    room = build.maximum(build.maximum(build.minimum(4 * again, 2 * machine.cache_bytes), again), machine.cache_bytes // CACHE_SHARE)
+    room = build.maximum(build.minimum(CACHE_SHARE * again, 2 * machine.cache_bytes), again)
+    room = build.maximum(room, machine.cache_bytes // CACHE_SHARE)
     fitting = room // build.maximum(row_bytes, 1)
     total = max(setting.typical(length), 1)
     share = max(total // machine.cores, 1) if setting.allows("use_threads") else total

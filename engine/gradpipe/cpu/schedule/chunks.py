@@ -106,28 +106,29 @@ def summed_in_chunks(
     return (replace(chunks, body=each_chunk, locals=tuple(narrow.values())),)
 
 
-def narrowed_in_lanes(statement: Statement) -> Block:
+def narrowed_in_lanes(block: Block) -> Block:
     """Likewise for a total in a register, to which a loop inside a vector loop adds."""
-    if not (isinstance(statement, For) and statement.lanes > 1):
-        return with_body(statement, [new for old in statement.children() for new in narrowed_in_lanes(old)])
 
-    def rule(loop: Statement) -> Block:
-        if not isinstance(loop, For) or not is_flat(loop.body) or loop.reverse or is_guarded(loop):
-            return (loop,)
-        others = {store.tensor for store in stores(loop.body) if store.index or not is_converted(store)} | loop.reads
-        narrow = {wide: replace(wide, dtype=FLOAT32) for wide in ordered(loop.writes - others)}
-        if not narrow:
-            return (loop,)
-        chunks, chunk = chunked(loop, CHUNK)
-        summing = substitute(rename(loop.body, narrow), {loop.var: chunk.at})
-        each_chunk = (
-            *(start_of(total, "add") for total in narrow.values()),
-            replace(chunk.loop, body=summing, locals=loop.locals),
-            *(Store(wide, (), total[()], "add") for wide, total in narrow.items()),
-        )
-        return (replace(chunks, body=each_chunk, locals=tuple(narrow.values())),)
+    def inside(statement: Statement) -> Block:
+        is_vector, body = isinstance(statement, For) and statement.lanes > 1, statement.children()
+        return with_body(statement, map_statements(body, in_float32) if is_vector else narrowed_in_lanes(body))
 
-    return with_body(statement, map_statements(statement.body, rule))
+    return tuple(new for old in block for new in inside(old))
+
+
+def in_float32(loop: Statement) -> Block:
+    if not isinstance(loop, For) or not is_flat(loop.body) or loop.reverse or is_guarded(loop):
+        return (loop,)
+    others = {store.tensor for store in stores(loop.body) if store.index or not is_converted(store)} | loop.reads
+    if not (narrow := {wide: replace(wide, dtype=FLOAT32) for wide in ordered(loop.writes - others)}):
+        return (loop,)
+    chunks, chunk = chunked(loop, CHUNK)
+    each_chunk = (
+        *(start_of(total, "add") for total in narrow.values()),
+        replace(chunk.loop, body=substitute(rename(loop.body, narrow), {loop.var: chunk.at}), locals=loop.locals),
+        *(Store(wide, (), total[()], "add") for wide, total in narrow.items()),
+    )
+    return (replace(chunks, body=each_chunk, locals=tuple(narrow.values())),)
 
 
 def is_converted(store: Store) -> bool:

@@ -40,7 +40,7 @@ CHOICES = (
     "span_copies",
     "transpose_operands",
     "collapse_loops",
-    "remove_divisions",
+    "split_loops",
     "vectorise",
     "jam_loops",
     "stage_rows",

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from gradpipe.cpu.schedule.collapse import collapsed
 from gradpipe.cpu.schedule.costs import LATENCY, Surroundings
-from gradpipe.cpu.schedule.divisions import at_seam, by_stairs, without_divisions
 from gradpipe.cpu.schedule.planner import Planner
+from gradpipe.cpu.schedule.splits import at_seam, by_stairs, without_divisions
 from gradpipe.cpu.schedule.starts import fills, started
 from gradpipe.cpu.schedule.tiles import rebuilt
 from gradpipe.ir.analysis.evaluation import cost, path_cost
@@ -33,9 +33,8 @@ class Planned:
 
 
 def plan_block(block: Block, around: Surroundings, copies: Layouts) -> Planned:
-    if around.setting.allows("remove_divisions"):
-        block = tuple(part for statement in block for part in without_divisions(statement))
-    block = tuple(part for statement in block for part in at_seam(statement, around))
+    if around.setting.allows("split_loops"):
+        block = tuple(piece for whole in block for part in without_divisions(whole) for piece in at_seam(part, around))
     parts = [plan_statement(statement, around, copies) for statement in block]
     for fill in fills(block) if around.setting.allows("drop_fills") else ():
         if fused := started(parts[fill.user].block, fill):
@@ -53,7 +52,7 @@ def plan_statement(statement: Statement, around: Surroundings, copies: Layouts) 
     if not isinstance(statement, For):
         return plan_inside(statement, around, copies)
     box = Nest.of(statement)
-    if stairs := by_stairs(box, around):
+    if around.setting.allows("split_loops") and (stairs := by_stairs(box, around)):
         return plan_inside(*stairs, copies)
     if around.setting.allows("collapse_loops"):
         box, around = collapsed(box, around)

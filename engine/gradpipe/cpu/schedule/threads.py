@@ -10,10 +10,10 @@ from gradpipe.cpu.schedule.costs import Surroundings
 from gradpipe.cpu.schedule.plan import plan_block
 from gradpipe.cpu.schedule.rows import Rows, by_rows, is_cheap_to_copy
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import is_read_from_data
+from gradpipe.ir.analysis.nests import Nest, is_read_from_data
 from gradpipe.ir.dtypes import INT
 from gradpipe.ir.expr import Const, Expr, Tensor, Var, ordered
-from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, loops_in, stores, walk, writes
+from gradpipe.ir.statements import THREADS, Block, For, Statement, Store, stores, walk, writes
 from gradpipe.passes.memory.registers import promoted
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.work import work
@@ -25,7 +25,7 @@ SHARED_ROWS = 16  # threads meet at multiples of this, so that they share neithe
 
 def in_parts(part: Var, parts: Expr, body: Block, own: Sequence[Tensor], setting: Setting) -> For:
     finished = promoted(body, frozenset(own)) if setting.allows("promote_sums") else body
-    finished = tuple(new for old in finished for new in narrowed_in_lanes(old)) if setting.allows("narrow_sums") else finished
+    finished = narrowed_in_lanes(finished) if setting.allows("narrow_sums") else finished
     owned = (*own, *ordered(writes(finished) - writes(body)))
     return For(part, build.const(0), parts, finished, owned, threaded=True)
 
@@ -80,7 +80,7 @@ class Kernel:
         """A part for each thread; or of a large kernel several, so that a thread which is ahead takes more."""
         parts = build.maximum(build.minimum(self.deserved, THREADS), 1)
         if self.takes_turns:
-            is_uneven = any(self.blocks.row in end.free for s in loops_in(self.blocks.planned.block) for end in s.expressions())
+            is_uneven = not all(Nest.of(loop).is_box for loop in self.rows.nests)  # as a triangle's rows are
             rows = self.unit if self.blocks.streams or is_uneven else build.maximum(self.blocks.height[()], self.unit)
             turns = build.minimum(self.deserved // PARTS_PER_TURN, self.length // rows) // THREADS
             parts *= build.select(THREADS > 1, build.maximum(build.minimum(turns, MOST_TURNS), 1), 1)

@@ -1,4 +1,4 @@
-"""A power whose exponent is a small whole number, or half of one, takes a few multiplications, where `pow` takes sixty."""
+"""A power whose exponent is a small whole number, or half of one, takes far less than `pow` does."""
 
 from dataclasses import replace
 from functools import reduce

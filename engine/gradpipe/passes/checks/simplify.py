@@ -6,7 +6,6 @@ from gradpipe.ir import build
 from gradpipe.ir.analysis.facts import Facts, inequality
 from gradpipe.ir.dtypes import FLOATS
 from gradpipe.ir.expansions import expanded
-from gradpipe.ir.expr import Apply, Expr
 from gradpipe.ir.rewrite import bottom_up, map_expressions, sliced, with_body, with_expressions
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Program, Statement, Store, writes
 from gradpipe.passes.setting import Setting

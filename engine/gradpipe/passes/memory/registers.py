@@ -108,7 +108,7 @@ def coalesced(block: Block) -> Block:
     for position, store in enumerate(block):
         if isinstance(store, Store) and store.index and all(part.tensors.isdisjoint(written) for part in store.index):
             rows[(store.tensor, row_of(store.index)), store.value.dtype][position] = store
-    changed = {position: (statement,) for position, statement in enumerate(block)}
+    changed: dict[int, Block] = {position: (statement,) for position, statement in enumerate(block)}
     conditional, assigned = writes(s for s in block if isinstance(s, If)), list[Element]()
     for ((tensor, row), dtype), group in ((key, group) for key, group in rows.items() if len(group) > 1):
         firsts = {store.index: position for position, store in reversed(group.items())}

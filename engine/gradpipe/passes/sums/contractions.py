@@ -33,7 +33,6 @@ from gradpipe.ir.statements import (
     fill,
     guarded,
     loads,
-    raising,
     with_notice,
 )
 from gradpipe.passes.memory.precompute import with_packed_factors

@@ -12,7 +12,7 @@ from gradpipe.ir.analysis.facts import Facts
 from gradpipe.ir.analysis.nests import corners, facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import FLOAT64, INT
-from gradpipe.ir.expr import Affine, Apply, Const, Expr
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Var
 from gradpipe.ir.rewrite import Index, substitute
 from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill, may_fail
 from gradpipe.passes.setting import Setting, sizes_in
@@ -40,15 +40,23 @@ def at_match(statement: Statement, setting: Setting) -> Block:
     if may_fail(statement) or any(is_guarded(loop) or loop.locals or loop.reverse for loop in loops):
         return ()
     for condition, loop in product(conditions, loops):
-        match condition:
-            case Apply("eq", (x, y)) if x.dtype == INT and abs(step := build.terms(x - y)[0].get(loop.var, 0)) == 1:
-                value, others = loop.var - step * (x - y), [other for other in loops if other is not loop]
-                is_free = not any(loop.var in part.free for part in (value, *(e for o in others for e in o.expressions())))
-                is_free &= value.tensors.isdisjoint(statement.writes) and not dependence(statement).is_sequential(loop.var)
-                if is_free and setting.trips(loop) >= LONG_LOOP and is_safe(value, facts_in(others)):
-                    rest = wrapped((), [test for test in conditions if test is not condition], body)
-                    return wrapped(others, [build.within(value, loop.start, loop.stop)], substitute(rest, {loop.var: value}))
+        if setting.trips(loop) >= LONG_LOOP and (value := solved(condition, loop.var)) is not None:
+            others, found = [other for other in loops if other is not loop], dependence(statement)
+            is_free = not any(loop.var in end.free for other in others for end in other.expressions())
+            is_free &= value.tensors.isdisjoint(statement.writes) and not found.is_sequential(loop.var)
+            if is_free and is_safe(value, facts_in(others)):
+                rest = substitute(wrapped((), [c for c in conditions if c is not condition], body), {loop.var: value})
+                return wrapped(others, [build.within(value, loop.start, loop.stop)], rest)
     return ()
+
+
+def solved(condition: Expr, var: Var) -> Expr | None:
+    """The one value of the variable at which an equation holds."""
+    match condition:
+        case Apply("eq", (x, y)) if x.dtype == INT:
+            value = var - build.terms(x - y)[0].get(var, 0) * (x - y)
+            return None if var in value.free else value
+    return None
 
 
 def banded(whole: Sum, setting: Setting) -> Block:

@@ -147,7 +147,7 @@ def factors_of(node: Expr) -> list[Factor]:
         case Apply("neg", (x,)):
             return [*factors_of(x), Factor("mul", build.const(-1, node.dtype))]
         case Select(condition, then, Const(0)) if not condition.tensors and isinstance(then, Apply):
-            return [*(Factor("if", test) for test in build.conjuncts(condition)), *factors_of(then)]
+            return [*(Factor("if", test) for test in tests_in(condition)), *factors_of(then)]
     return [Factor("mul", node)]
 
 

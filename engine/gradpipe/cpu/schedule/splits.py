@@ -1,4 +1,4 @@
-"""Subscripts that divide the vector loop's variable, which would make every access a gather, are made affine."""
+"""Splitting a loop, so that its pieces have affine subscripts, plain ranges or no test."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from gradpipe.cpu.schedule.interior import gap
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.dependence import dependence
-from gradpipe.ir.analysis.facts import Facts
+from gradpipe.ir.analysis.facts import Facts, is_small
 from gradpipe.ir.analysis.invariance import changes
 from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips, wrap
 from gradpipe.ir.dtypes import BOOL, INT
@@ -69,23 +69,27 @@ def by_stairs(box: Nest, around: Surroundings) -> tuple[Statement, Surroundings]
 
     The loops inside that of `q` are then a box, which may be tiled.
     """
-    ends = nodes(*(end for loop in box.loops for end in loop.expressions()))
-    for (depth, loop), node in product(enumerate(box.loops), ends):
+    if box.is_box or not is_contraction(box) or may_fail(box.loops[0]):
+        return None
+    for loop, node in product(box.loops, nodes(*(end for each in box.loops for end in each.expressions()))):
         match node:
-            case Apply("floordiv", (position, Const(int(height)))) if loop.var in position.free and height > 1:
-                shift, trips = position - loop.var, around.setting.ranges(box.loops, around.trips)
-                if loop.var in shift.free or may_fail(loop) or loop.reverse or not is_contraction(box):
-                    continue
-                if depth:
+            case Apply("floordiv", (position, Const(int(height)))) if height > 1 and is_shifted(position, loop, box):
+                if loop is not box.loops[0]:
                     return box.loops[0], around
-                first, last = (loop.start + shift) // height, (loop.stop + shift - 1) // height
-                q = build.loop_var("stair", first, last + 1)
-                low = q * height - shift
-                (rows,) = map_expressions([loop], replacing({node: q}))
-                rows = replace(rows, start=build.maximum(loop.start, low), stop=build.minimum(loop.stop, low + height))
+                shift, trips = position - loop.var, around.setting.ranges([loop], around.trips)
+                first, stop = (loop.start + shift) // height, (loop.stop + shift - 1) // height + 1
+                low = (q := build.loop_var("stair", first, stop)) * height - shift
+                ends = build.maximum(loop.start, low), build.minimum(loop.stop, low + height)
+                rows = replace(loop, start=ends[0], stop=ends[1], body=map_expressions(loop.body, replacing({node: q})))
                 trips |= {q: max(trips[loop.var] / height, 1), loop.var: min(trips[loop.var], height)}
-                return For(q, first, last + 1, (rows,)), replace(around, trips=trips)
+                return For(q, first, stop, (rows,)), replace(around, trips=trips)
     return None
+
+
+def is_shifted(position: Expr, loop: For, box: Nest) -> bool:
+    """Whether it is the loop's variable, plus what stays the same all through the nest."""
+    shift = position - loop.var
+    return shift.free.isdisjoint(box.vars) and not shift.tensors and is_small(position, loop.start, loop.stop)
 
 
 def at_seam(statement: Statement, around: Surroundings) -> Block:
@@ -112,7 +116,8 @@ def at_seam(statement: Statement, around: Surroundings) -> Block:
 
     def piece(start: Expr, stop: Expr, holds: bool) -> Block:
         body = map_expressions(box.body, replacing({test: build.const(holds, BOOL)}))
-        return wrap([replace(loop, start=start, stop=stop)], simplified(body, Facts().assuming(test if holds else ~test)))
+        known = Facts().assuming(test if holds else ~test)
+        return wrap([replace(loop, start=start, stop=stop)], simplified(body, known))
 
     early, late = piece(loop.start, middle, is_early), piece(middle, loop.stop, not is_early)
     return wrap(box.loops[:-1], early + with_fresh_locals(late))

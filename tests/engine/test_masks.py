@@ -1,0 +1,92 @@
+"""Products under a mask, however it is spelled. They skip what it hides, and still mean what they say."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from programs import OPTIONAL, compiled_without, compiler, pipeline
+
+from gradpipe.ir.analysis.contractions import is_contraction
+from gradpipe.ir.analysis.nests import Nest
+from gradpipe.passes.order import streamline
+from gradpipe.runtime.variants import Variant
+
+INPUTS = {"q": ["T", "D"], "k": ["T", "D"], "v": ["T", "D"], "m": {"shape": ["T", "T"], "differentiable": False}}
+DOT, SCORES = "sum(q[i,d] * k[j,d] for d in range(D)) / 8", "q @ k.T / 8"
+ROWS, COLUMNS = "arange(T)[:, None]", "arange(T)"
+
+
+def over(index, expr):
+    return {"index": list(index), "shape": ["D" if var == "d" else "T" for var in index], "expr": expr}
+
+
+def weighted(clause):
+    return {
+        "s": over("ij", DOT),
+        "z": over("i", f"logsumexp(s[i,j] for j in {clause})"),
+        "y": over("id", f"sum(exp(s[i,j] - z[i]) * v[j,d] for j in {clause})"),
+    }
+
+
+TRIANGLES = {
+    "range": weighted("range(i + 1)"),
+    "later": weighted("range(i, T)"),
+    "generator": weighted("range(T) if j <= i + 5"),
+    "stage": {"s": over("ij", f"{DOT} if j <= i else -inf"), "y": "softmax(s) @ v"},
+    "band": {"s": over("ij", f"{DOT} if abs(i - j) <= 70 else -inf"), "y": "softmax(s) @ v"},
+    "inverted": {"y": f"softmax(where({ROWS} < {COLUMNS}, -inf, {SCORES})) @ v"},
+    "named": {"seen": f"{ROWS} >= {COLUMNS}", "y": f"softmax(where(seen, {SCORES}, -1e9)) @ v"},
+    "numbers": {"y": f"softmax(where(tril(ones((T, T))) > 0, {SCORES}, -inf)) @ v"},
+    "zeros": {"y": f"triu({SCORES}, 1) @ v"},
+}
+DATA = {
+    "where": {"y": f"softmax(where(m > 0, {SCORES}, -1e9)) @ v"},
+    "guard": weighted("range(T) if m[i,j] > 0"),
+}
+
+
+def products(stages):
+    built = compiler(INPUTS, stages, ["y"], estimates={"T": 300, "D": 40})
+    derived = built.derived(Variant(("q", "k", "v"), ("y",)), replace(built.setting, may_assume=True))
+    return [box for box in map(Nest.of, streamline(*derived).body) if is_contraction(box)]
+
+
+@pytest.mark.parametrize("name", TRIANGLES)
+def test_all_six_products_leave_out_what_a_triangle_hides(name):
+    assert [box.is_box for box in products(TRIANGLES[name])] == [False] * 6
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_all_six_products_can_be_tiled_under_a_mask_in_the_data(name):
+    assert len(products(DATA[name])) == 6
+
+
+def assert_unchanged(stages, **changes):
+    source, random = pipeline(INPUTS, stages, ["y"], dtype="float64"), np.random.default_rng(0)
+    fast, bare = compiled_without(source), compiled_without(source, OPTIONAL, specialise=False)
+    for t in 203, 144, 47:  # the code for the first serves the others
+        arrays = {name: random.normal(size=(t, t if name == "m" else 37)) for name in INPUTS}
+        for name, (index, value) in changes.items():
+            arrays[name][index] = value
+        seed = {"y": random.normal(size=(t, 37))}
+        result, wanted = fast.gradient(arrays, seed), bare.gradient(arrays, seed)
+        for key, array in (wanted.outputs | wanted.gradients).items():
+            np.testing.assert_allclose((result.outputs | result.gradients)[key], array, 1e-9, 1e-9, err_msg=key)
+
+
+@pytest.mark.parametrize("stages", [*TRIANGLES.values(), *DATA.values()], ids=[*TRIANGLES, *DATA])
+def test_a_mask_changes_no_result(stages):
+    assert_unchanged(stages)
+
+
+@pytest.mark.parametrize("name", ["range", "stage", "zeros"])
+def test_an_infinite_value_reaches_just_the_rows_that_it_would(name):
+    assert_unchanged(TRIANGLES[name], v=((40, 3), np.inf))
+
+
+def test_a_hidden_score_counts_where_the_others_are_lower_still():
+    assert_unchanged({"s": over("ij", f"{DOT} - 1000 if j <= i else -1000"), "y": "softmax(s) @ v"})
+
+
+def test_what_a_mask_in_the_data_hides_may_be_nan():
+    assert_unchanged(DATA["guard"], k=(7, np.nan), v=(7, np.nan), m=((..., 7), 0))
