@@ -26,7 +26,7 @@ def test_a_packed_convolution_of_many_channels():
     inputs = {"x": ["N", 200, 9, 9], "w": [328, 200, 3, 3]}
     terms = "x[n,c,i+r,j+s] * w[k,c,r,s] for c in range(200) for r in range(3) for s in range(3)"
     image = {"index": ["n", "k", "i", "j"], "shape": ["N", 328, 7, 7], "expr": f"sum({terms})"}
-    program = compiled(inputs, {"y": image}, estimates={"N": 16})
+    program = compiled(inputs, {"y": image}, estimates={"N": 4})
     assert any("y_panel" in kernel.code for kernel in program.explain().kernels)
 
     random = np.random.default_rng(0)

@@ -261,3 +261,11 @@ def test_sums_in_registers_reach_elements_whose_axes_were_walked_as_one():
     result = pipeline.gradient({"w": w, "x": x, "unused": np.zeros(3)}, {"y": seed}, batch=["unused"])
     slope = seed.sum(0) * (1 - np.tanh(np.einsum("abk,kn->nab", w, x)) ** 2)
     assert_allclose(result.gradients["w"], np.einsum("nab,kn->abk", slope, x))
+
+
+def test_a_recurrence_beside_a_matrix_that_only_gives_the_end_of_a_range():
+    inputs = [tensor("x", "N T"), tensor("ends", "N 2", "int64")]
+    running = stage("h", "x[n, t] + (h[n, t - 1] if t > 0 else 0)", "n t", shape=["N", "T"], kind="scan")
+    counted = stage("y", "h[n, 0] + sum(1 for e in range(2) for k in range(ends[n, e]))", "n")
+    x, ends = random(300, 40), np.full((300, 2), 3)
+    assert_allclose(compiled(inputs, running, counted).forward({"x": x, "ends": ends}).outputs["y"], x[:, 0] + 6)

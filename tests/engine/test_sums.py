@@ -8,7 +8,10 @@ from fuzz.checked import CheckedCompiler
 from programs import OPTIONAL, compiled_without, compiler, pipeline
 
 from gradpipe.cpu.host import host
-from gradpipe.ir.statements import loops_in
+from gradpipe.cpu.schedule.starts import Fill, started
+from gradpipe.ir.build import cast, const
+from gradpipe.ir.expr import Tensor, Var
+from gradpipe.ir.statements import For, Store, loops_in
 from gradpipe.language.models import parse_pipeline
 from gradpipe.runtime.compiled import CompiledPipeline
 from gradpipe.runtime.variants import Variant
@@ -136,3 +139,12 @@ def test_a_total_that_only_some_elements_have_is_widened_without_reading_the_oth
     built = CheckedCompiler(parsed, EngineSettings(), (), lambda _: True, host().machine, True, False, 1e-6)
     result = CompiledPipeline(parsed, built).forward({"w": [1, 2, 3], "step": [1, 2, 3]})
     assert (result.outputs["y"].tolist(), "widen_sums" in built.acted) == ([0, 6, 4], True)
+
+
+def test_a_sum_whose_loop_is_cut_into_pieces_starts_only_once():
+    y, i, k = Tensor("y", "float32", (const(9),)), Var("i"), Var("k")
+    adding = For(i, const(0), const(9), (Store(y, (i,), cast(k, "float32"), "add"),))
+    first, second = (For(k, const(start), const(start + 1), (adding,)) for start in (0, 1))
+    zeros = Fill(0, 1, y, const(0, "float32"))
+    assert started((first,), zeros)
+    assert not started((first, second), zeros)

@@ -39,7 +39,7 @@ def is_swept(tensor: Tensor, nest: For) -> bool:
 def is_set_first(tensor: Tensor, nests: Sequence[For]) -> bool:
     """Whether the first of these nests to use the tensor assigns all of it, reading only what it has assigned."""
     box = Nest.of(next(loop for loop in nests if tensor in loop.reads | loop.writes))
-    first = next(statement for statement in box.body if tensor in statement.reads | statement.writes)
+    first = next((statement for statement in box.body if tensor in statement.reads | statement.writes), None)
     if not (isinstance(first, Store) and first.tensor is tensor and not first.combine):
         return False
     return box.reaches_all(first) and tensor[first.index] not in nodes(first.value)

@@ -61,8 +61,7 @@ def started(block: Block, fill: Fill) -> Block | None:
     addressing = union(part.free for _, index in elements for part in index)
 
     def picks(statement: Statement) -> bool:
-        is_picking = isinstance(statement, For) and (statement.var in addressing or literal_trips(statement) == 1)
-        return is_picking and tensor in statement.writes
+        return isinstance(statement, For) and statement.var in addressing and tensor in statement.writes
 
     if not any(map(picks, walk(block))):
         summing, totals = in_registers(block, elements)
@@ -75,8 +74,13 @@ def started(block: Block, fill: Fill) -> Block | None:
     for statement in block:
         if tensor not in statement.reads | statement.writes:
             result.append(statement)
-        elif picks(statement) and (body := started(statement.children(), fill)):
+        elif (picks(statement) or is_whole(statement, block)) and (body := started(statement.children(), fill)):
             result += rehoused(statement, body)
         else:
             return None
     return tuple(result)
+
+
+def is_whole(loop: Statement, block: Block) -> bool:
+    """Whether it runs once, with no further piece beside it, as the one chunk of a short sum does."""
+    return isinstance(loop, For) and literal_trips(loop) == 1 and block == (loop,)

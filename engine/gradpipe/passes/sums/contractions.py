@@ -38,7 +38,7 @@ from gradpipe.ir.statements import (
 from gradpipe.passes.memory.precompute import with_packed_factors
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.sums.masks import zero_test
-from gradpipe.passes.sums.terms import Factor, Sum, factors_of, product_of
+from gradpipe.passes.sums.terms import Factor, Sum, ends_of, factors_of, product_of
 
 LEAST_SIDE = 8  # rows, columns and terms
 LEAST_DENSITY, NEARLY_FULL = 0.2, 0.6  # shares of its box that a domain must fill for a register tile to gain
@@ -73,9 +73,14 @@ def as_box(whole: Sum) -> Sum | None:
             if loop.var not in extents or not facts.holds(build.within(loop.var, 0, extents[loop.var])):
                 return None
             wider[loop.var] = var = build.loop_var(loop.var.name, 0, extents[loop.var])
-            ragged += build.conjuncts(build.within(var, loop.start, loop.stop))
+            ragged += (
+                *(var >= end for end in ends_of(loop.start, "max")),
+                *(var < end for end in ends_of(loop.stop, "min")),
+            )
             loops[depth] = For(var, build.const(0), extents[loop.var], ())
-    return replace(whole, conditions=(*ragged, *whole.conditions)).with_values(wider, loops)
+    return replace(whole, conditions=(*build.conjuncts(build.all_of(ragged)), *whole.conditions)).with_values(
+        wider, loops
+    )
 
 
 def adds_products(box: Sum, setting: Setting) -> bool:

@@ -16,7 +16,7 @@ from gradpipe.ir.expr import Affine, Apply, Const, Expr, Var
 from gradpipe.ir.rewrite import Index, substitute
 from gradpipe.ir.statements import Block, For, Program, Statement, Store, fill, may_fail
 from gradpipe.passes.setting import Setting, sizes_in
-from gradpipe.passes.sums.terms import Sum, unwrapped, wrapped
+from gradpipe.passes.sums.terms import Sum, ends_of, unwrapped, wrapped
 
 LONG_LOOP = 32  # vectors run through a shorter one as fast as any rewrite would
 WIDEST_MARGIN = 64  # terms that fall beyond the ends of an axis are computed too, and dropped
@@ -161,7 +161,6 @@ def from_totals(triangle: Sum, along: For, scope: Scope, setting: Setting) -> Bl
 
 def furthest(end: Expr, loop: For, clamp: str) -> Expr | None:
     """How far the end of a range goes as the loop runs: up if `min` may clamp it, or down if `max` may."""
-    parts = end.args if isinstance(end, Apply) and end.op == clamp else (end,)
-    steady = (part for part in parts if not isinstance(part, Affine) or part.exact)
+    steady = (part for part in ends_of(end, clamp) if not isinstance(part, Affine) or part.exact)
     reached = [ends[clamp == "min"] for part in steady if (ends := corners(part, [loop]))]
     return reduce(lambda x, y: build.apply(clamp, x, y), reached) if reached else None

@@ -119,6 +119,12 @@ def wrapped(loops: Iterable[For], conditions: Sequence[Expr], body: Block) -> Bl
     return wrap(loops, reduce(lambda inner, test: guarded(test, *inner), reversed(conditions), body))
 
 
+def ends_of(end: Expr, clamp: str) -> list[Expr]:
+    """The ends of which this one is the `min`, or the `max`."""
+    is_clamped = isinstance(end, Apply) and end.op == clamp
+    return [each for arg in end.args for each in ends_of(arg, clamp)] if is_clamped else [end]
+
+
 def tests_in(condition: Expr) -> list[Expr]:
     """Those that must all hold, in the order of evaluation. An `and` that guards a load is a `Select`."""
     match condition:
