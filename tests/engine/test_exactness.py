@@ -63,3 +63,16 @@ def test_a_half_power_is_what_pow_gives(exponent):
     found = compiled({"x": ["N"]}, {"y": f"x ** {exponent}"}, dtype="float64").forward({"x": x}).outputs["y"]
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, np.float_power(x, exponent), rtol=1e-15)
+
+
+@pytest.mark.parametrize("terms", [300, 128, 5, 0])
+def test_a_series_keeps_a_running_power(terms):
+    series = {"index": ["i"], "expr": "sum(c[k] * x[i] ** k for k in range(K))"}
+    program = compiled({"x": ["N"], "c": ["K"]}, {"y": series}, dtype="float64")
+    assert any("power * x" in kernel.code for kernel in program.explain().kernels)
+
+    x, c, k = np.array([0, 1, -1, 0.5, -1.01] * 7), np.random.default_rng(0).normal(size=terms), np.arange(terms)
+    result = program.gradient({"x": x, "c": c}, {"y": np.ones(len(x))})
+    np.testing.assert_allclose(result.outputs["y"], x[:, None] ** k @ c, 1e-12)
+    np.testing.assert_allclose(result.gradients["c"], (x[:, None] ** k).sum(0), 1e-12)
+    np.testing.assert_allclose(result.gradients["x"], x[:, None] ** k[:-1] @ (c * k)[1:], 1e-12)

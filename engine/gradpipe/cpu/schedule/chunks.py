@@ -1,40 +1,20 @@
 """Cutting a loop into chunks of a fixed length, so that what is kept for a chunk has a fixed size."""
 
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import WORTH_STORING, certain, own_cost, unconditional
 from gradpipe.ir.analysis.invariance import changes
-from gradpipe.ir.analysis.nests import Nest, is_flat, is_guarded, literal_trips, wrap
+from gradpipe.ir.analysis.nests import Nest, chunked, is_flat, is_guarded, wrap
 from gradpipe.ir.dtypes import BOOL, FLOAT32, FLOAT64
-from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes, ordered
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, nodes, ordered
 from gradpipe.ir.rewrite import map_expressions, map_statements, rename, replacing, substitute, with_body
 from gradpipe.ir.statements import Block, For, Statement, Store, guarded, loops_in, reads, stores
 from gradpipe.ir.views import is_inside
 from gradpipe.passes.memory.registers import start_of
 
 CHUNK = 128
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """`loop` runs over at most `size` values, which stand for `at` in the whole range."""
-
-    loop: For
-    at: Expr
-    size: int
-
-
-def chunked(loop: For, most: int) -> tuple[For, Chunk]:
-    length = build.trip_count(loop.start, loop.stop)
-    chunks = (length + most - 1) // most
-    chunk, inner = build.loop_var("chunk", 0, chunks), Var(loop.var.name, (0, most - 1))
-    zero = build.const(0)
-    if (trips := literal_trips(loop)) and trips <= most:
-        return For(chunk, zero, chunks, ()), Chunk(For(inner, zero, length, ()), loop.start + inner, most)
-    within = For(inner, zero, build.minimum(length - chunk * most, most), ())
-    return For(chunk, zero, chunks, ()), Chunk(within, loop.start + chunk * most + inner, most)
 
 
 def lifted(outer: For, inner: For, plan: Callable[[For, float], Block]) -> Block | None:

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import inf, prod
 
-from gradpipe.cpu.schedule.chunks import chunked
 from gradpipe.cpu.schedule.costs import Costs
 from gradpipe.ir import build
-from gradpipe.ir.analysis.nests import literal_trips, wrap
+from gradpipe.ir.analysis.nests import chunked, literal_trips, wrap
 from gradpipe.ir.dtypes import BYTES
 from gradpipe.ir.expr import Apply, Expr, Load, Tensor, Var, nodes
 from gradpipe.ir.rewrite import replacing, substitute

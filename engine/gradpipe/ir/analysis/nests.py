@@ -107,6 +107,26 @@ def literal_trips(loop: For) -> int | None:
     return None
 
 
+@record
+class Chunk:
+    """`loop` runs over at most `size` values, which stand for `at` in the whole range."""
+
+    loop: For
+    at: Expr
+    size: int
+
+
+def chunked(loop: For, most: int) -> tuple[For, Chunk]:
+    length = build.trip_count(loop.start, loop.stop)
+    chunks = (length + most - 1) // most
+    chunk, inner = build.loop_var("chunk", 0, chunks), Var(loop.var.name, (0, most - 1))
+    zero = build.const(0)
+    if (trips := literal_trips(loop)) and trips <= most:
+        return For(chunk, zero, chunks, ()), Chunk(For(inner, zero, length, ()), loop.start + inner, most)
+    within = For(inner, zero, build.minimum(length - chunk * most, most), ())
+    return For(chunk, zero, chunks, ()), Chunk(within, loop.start + chunk * most + inner, most)
+
+
 def is_read_from_data(loop: For | Loop) -> bool:
     return loop.start.reads_array or loop.stop.reads_array
 

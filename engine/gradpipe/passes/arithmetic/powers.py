@@ -6,35 +6,64 @@ from itertools import accumulate
 from math import inf
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.evaluation import certain, unconditional
+from gradpipe.ir.analysis.facts import is_small
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.analysis.nests import chunked, is_flat, is_guarded
+from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import FLOATS, INT
-from gradpipe.ir.expr import Apply, Const, Expr
-from gradpipe.ir.rewrite import bottom_up, map_expressions
-from gradpipe.ir.statements import Program
+from gradpipe.ir.expr import Apply, Const, Expr, Tensor, nodes, ordered
+from gradpipe.ir.rewrite import bottom_up, map_expressions, replacing
+from gradpipe.ir.statements import Block, For, Program, Statement, Store, expressions_in
 from gradpipe.passes.setting import Setting
 
-BITS, LARGEST_ROOT = 7, 4
+BITS, LARGEST_CONSTANT = 7, 4
 
 
 def multiply_out_powers(program: Program, setting: Setting) -> Program:
-    """x ** k  ->  (x if k & 1 else 1) * (x * x if k & 2 else 1) * ..., whose squares leave a loop over `k`.
-
-    x ** 1.5  ->  x * sqrt(x)
-    """
+    if not any(isinstance(node, Apply) and node.op == "pow" for node in nodes(*expressions_in(program.body))):
+        return program
+    program = each_statement(program, with_running_powers)
     return replace(program, body=map_expressions(program.body, bottom_up(multiplied, lambda node: bool(node.free))))
 
 
+def with_running_powers(loop: Statement, scope: Scope) -> Block:
+    """for k: y += c[k] * x ** k  ->  p = 1; for k: y += c[k] * p; p *= x, afresh for each run of steps."""
+    if not isinstance(loop, For) or loop.reverse or not is_flat(loop.body) or is_guarded(loop):
+        return (loop,)
+    (runs, run), outer = chunked(loop, 1 << BITS), {each.var for each in scope.loops if isinstance(each, For)}
+    at, first = replacing({loop.var: run.at}), replacing({run.loop.var: build.const(0)})
+    starts, steps, values = list[Store](), list[Store](), dict[Expr, Expr]()
+    for node in ordered(certain(*unconditional(loop.body))):
+        match node:
+            case Apply("pow", (x, y)) if (k := whole_number(y)) is not None and changes(loop).spare(x, k - loop.var):
+                # A derivative starts at -1. With only one base, vectors are better along the exponents.
+                if k.bounds[0] >= -1 and is_small(k) and x.free & outer and not x.may_fault:
+                    power, least = Tensor("power", node.dtype), build.maximum(first(at(k)), 0)
+                    starts.append(Store(power, (), build.apply("pow", x, build.cast(least, x.dtype))))
+                    steps.append(Store(power, (), build.select(at(k) < 0, 1, power[()] * x)))
+                    values[node] = build.select(k < 0, 1 / x, power[()])
+    if not values:
+        return (loop,)
+    body = map_expressions(map_expressions(loop.body, replacing(values)), at)
+    inner = replace(run.loop, body=(*body, *steps), locals=loop.locals)
+    return (replace(runs, body=(*starts, inner), locals=tuple(start.tensor for start in starts)),)
+
+
 def multiplied(node: Expr) -> Expr:
+    """x ** 1.5  ->  x * sqrt(x);  x ** k  ->  (x if k & 1 else 1) * (x * x if k & 2 else 1) * ..."""
     match node:
-        case Apply("pow", (x, Const(n))) if node.dtype in FLOATS and n % 1 == 0.5 and abs(n) < LARGEST_ROOT:
+        case Apply("pow", (x, Const(n))) if node.dtype in FLOATS and n % 0.5 == 0 and abs(n) < LARGEST_CONSTANT:
             size = build.apply("abs", x)
             root = build.apply("sqrt", build.select((x < 0) & (x > -inf), x, size))
-            power = reduce(Expr.__mul__, [size] * int(abs(n)), root)
-            return power if n > 0 else 1 / power
+            factors = [root, *[size] * int(abs(n))] if n % 1 else [x] * int(abs(n))
+            power = reduce(Expr.__mul__, factors, build.const(1, x.dtype))
+            return node if x.may_fault else power if n >= 0 else 1 / power
         case Apply("pow", (x, y)) if (k := whole_number(y)) is not None:
             count = min(max(k.bounds[1], 1).bit_length(), BITS)
             squares = accumulate(range(count - 1), lambda square, _: square * square, initial=x)
-            factors = (build.select(build.equal(k & (1 << bit), 0), 1, square) for bit, square in enumerate(squares))
-            return build.select(build.within(k, 0, 1 << BITS), reduce(Expr.__mul__, factors), node)
+            chosen = (build.select(build.equal(k & (1 << bit), 0), 1, square) for bit, square in enumerate(squares))
+            return build.select(build.within(k, 0, 1 << BITS), reduce(Expr.__mul__, chosen), node)
     return node
 
 
