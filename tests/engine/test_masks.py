@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from programs import OPTIONAL, compiled_without, compiler, pipeline
 
+import gradpipe
 from gradpipe.ir.analysis.contractions import is_contraction
 from gradpipe.ir.analysis.nests import Nest
 from gradpipe.passes.order import streamline
@@ -42,6 +43,7 @@ TRIANGLES = {
 DATA = {
     "where": {"y": f"softmax(where(m > 0, {SCORES}, -1e9)) @ v"},
     "guard": weighted("range(T) if m[i,j] > 0"),
+    "lengths": weighted("range(1 + int64(9 * abs(m[i,0])))"),
 }
 
 
@@ -90,3 +92,11 @@ def test_a_hidden_score_counts_where_the_others_are_lower_still():
 
 def test_what_a_mask_in_the_data_hides_may_be_nan():
     assert_unchanged(DATA["guard"], k=(7, np.nan), v=(7, np.nan), m=((..., 7), 0))
+
+
+def test_a_length_beyond_the_padding_is_still_an_error():
+    arrays = {name: np.ones((200, 200 if name == "m" else 40)) for name in INPUTS}
+    arrays["m"][150, 0] = 30
+    stages = {"y": over("id", "sum(exp(m[i,j]) * v[j,d] for j in range(int64(9 * m[i,0])))")}
+    with pytest.raises(gradpipe.Error, match="at index 269"):
+        compiled_without(pipeline(INPUTS, stages, ["y"])).forward(arrays)

@@ -16,25 +16,29 @@ from statistics import fmean
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.contractions import is_contraction
-from gradpipe.ir.analysis.evaluation import is_safe
+from gradpipe.ir.analysis.evaluation import certain, is_safe
 from gradpipe.ir.analysis.facts import inequality
-from gradpipe.ir.analysis.nests import Nest, facts_in, wrap
+from gradpipe.ir.analysis.invariance import changes
+from gradpipe.ir.analysis.nests import Nest, facts_in, is_read_from_data, wrap
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import INT
-from gradpipe.ir.expr import Apply, Expr, Tensor, ordered, union
-from gradpipe.ir.rewrite import replacing
+from gradpipe.ir.expr import Apply, Expr, Load, Tensor, ordered, union
+from gradpipe.ir.rewrite import replacing, substitute
 from gradpipe.ir.statements import (
     Block,
+    Check,
     For,
     Notice,
     Program,
     Statement,
     Store,
+    expressions_in,
     fill,
     guarded,
     loads,
     with_notice,
 )
+from gradpipe.passes.checks.hoist import strip
 from gradpipe.passes.memory.precompute import with_packed_factors
 from gradpipe.passes.setting import Setting
 from gradpipe.passes.sums.masks import zero_test
@@ -51,6 +55,8 @@ def normalise_contractions(program: Program, setting: Setting) -> Program:
     misjudged = Tensor("not_finite", INT)
 
     def rule(statement: Statement, scope: Scope) -> Block:
+        if (padded := over_padding(statement, scope)) and (steps := rule(padded[-1], scope)) != padded[-1:]:
+            return (*padded[:-1], *steps)
         found = Sum.of(statement, scope)
         if not (found and len(found.loops) > 2 and (box := as_box(whole := found.from_zero()))):
             return (statement,)
@@ -60,6 +66,25 @@ def normalise_contractions(program: Program, setting: Setting) -> Program:
 
     notice = Notice(misjudged, "A factor that a mask hides is not finite.", "wrong assumption")
     return with_notice(each_statement(program, rule, [misjudged]), notice)
+
+
+def over_padding(statement: Statement, scope: Scope) -> Block:
+    """for j in range(length[b]): x[b, j]  ->  check length[b] <= T; for j in range(T): if j < length[b]: x[b, j]"""
+    box = Nest.of(statement)
+    ragged = [depth for depth, loop in enumerate(box.loops) if is_read_from_data(loop)]
+    if scope.is_in_nest or len(ragged) != 1 or len(box.loops) < 3 or [type(s) for s in box.body] != [Store]:
+        return ()
+    outer, loop, checks = box.loops[: ragged[0]], box.loops[ragged[0]], dict[Expr, Check]()
+    (checked,) = strip(loop, (), changes(statement).tensors, checks)
+    inner = Nest.of(checked)
+    sure = (node for node in ordered(certain(*expressions_in(inner.body))) if isinstance(node, Load))
+    extents = [n for load in sure for part, n in zip(load.args, load.tensor.shape, strict=True) if part is loop.var]
+    if not (extents and build.is_const(loop.start, 0) and inner.is_box and loop.stop.tensors.isdisjoint(loop.writes)):
+        return ()
+    var = build.loop_var(loop.var.name, 0, extents[0])
+    body = guarded(var < loop.stop, *substitute(inner.body, {loop.var: var}))
+    loops = (*outer, replace(loop, var=var, stop=extents[0]), *inner.loops[1:])
+    return *wrap(outer, checks.values()), *wrap(loops, body)
 
 
 def as_box(whole: Sum) -> Sum | None:
@@ -78,9 +103,8 @@ def as_box(whole: Sum) -> Sum | None:
                 *(var < end for end in ends_of(loop.stop, "min")),
             )
             loops[depth] = For(var, build.const(0), extents[loop.var], ())
-    return replace(whole, conditions=(*build.conjuncts(build.all_of(ragged)), *whole.conditions)).with_values(
-        wider, loops
-    )
+    conditions = (*build.conjuncts(build.all_of(ragged)), *whole.conditions)
+    return replace(whole, conditions=conditions).with_values(wider, loops)
 
 
 def adds_products(box: Sum, setting: Setting) -> bool:
