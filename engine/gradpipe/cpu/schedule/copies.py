@@ -95,10 +95,13 @@ class Copies:
                 Store(low, (), rows),
                 Store(high, (), ZERO),
                 *reach(statement, self.of[tensor], 1, low, high),
-                Store(low, (), ZERO, "max"),
-                Store(high, (), rows, "min"),
+                # Once most rows are reached, all are cleared, and no further search is needed.
+                Store(first, (), build.select(4 * (high[()] - low[()]) > 3 * rows, rows, 0)),
+                Store(low, (), build.maximum(low[()] - first[()], 0)),
+                Store(high, (), build.minimum(high[()] + first[()], rows)),
             )
-            yield Loop(Var("once", (0, 0)), ZERO, build.const(1), (*search, If(low[()] < high[()], widening)), scalars)
+            once = Loop(Var("once", (0, 0)), ZERO, build.const(1), (*search, If(low[()] < high[()], widening)), scalars)
+            yield If(span[part, 1] - span[part, 0] < rows, (once,))
 
     def merging(self) -> Iterator[Statement]:
         for tensor, copies in self.of.items():
