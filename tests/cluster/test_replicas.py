@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,7 +84,9 @@ def test_a_job_computes_on_through_an_outage_of_the_store(replicas, s3):
         pause(s3.process)
         try:
             step = next(stream)["step"]
+            deadline = time.monotonic() + 180  # only keeps a failure from hanging
             while holder.log.count("could not be saved") == failures:
+                assert time.monotonic() < deadline, "the outage was never noticed"
                 step = next(stream)["step"]
             step = next(event["step"] for event in stream if event["step"] > step)
         finally:
