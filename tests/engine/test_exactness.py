@@ -76,3 +76,14 @@ def test_a_series_keeps_a_running_power(terms):
     np.testing.assert_allclose(result.outputs["y"], x[:, None] ** k @ c, 1e-12)
     np.testing.assert_allclose(result.gradients["c"], (x[:, None] ** k).sum(0), 1e-12)
     np.testing.assert_allclose(result.gradients["x"], x[:, None] ** k[:-1] @ (c * k)[1:], 1e-12)
+
+
+@pytest.mark.parametrize("exponent", ["K - 1 - k", "2 * k + 1", "k - 1", "k - 3"])
+def test_a_series_with_other_exponents(exponent):
+    series = {"index": ["i"], "expr": f"sum(c[k] * x[i] ** ({exponent}) for k in range(K))"}
+    program = compiled({"x": ["N"], "c": ["K"]}, {"y": series}, dtype="float64")
+    x, c = np.linspace(-1.01, 1.01, 36), np.random.default_rng(0).normal(size=200)
+    n = eval(exponent, {"K": 200, "k": np.arange(200.0)})
+    result = program.gradient({"x": x, "c": c}, {"y": np.ones(len(x))})
+    np.testing.assert_allclose(result.outputs["y"], x[:, None] ** n @ c, 1e-11)
+    np.testing.assert_allclose(result.gradients["x"], x[:, None] ** (n - 1) @ (c * n), 1e-11)

@@ -41,6 +41,7 @@ REINDEXED = [
     f"sum(x[(i + 2 * r - 4) // 3, c] * w[r, c, d] * i {TAPS} if (i + 2 * r - 4) % 3 == 0 and 4 <= i + 2 * r < 3 * N)",
 ]
 NORMALISED = [
+    "sum(sum(x[i + r - 1, c] * w[r, c, d] for r in range(3) if 0 <= i + r - 1 < N) for c in range(D))",
     f"sum(x[i + r - 1, c] * w[r, c, d] {TAPS} if 0 <= i + r - 1 < N)",
     "sum(x[i + r, c] * w[r + 1, c, d] if 0 <= i + r < N else 0 for c in range(D) for r in range(-1, 2))",
     "sum(x[i, a] * p[a, d] / 3 + edged[i, a] * w[1, d, a] for a in range(D))",

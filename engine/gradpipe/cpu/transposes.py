@@ -42,7 +42,8 @@ def follows(first: Store, second: Store) -> bool:
 
 
 def can_turn(f: Function, address: memory.Address, width: int) -> bool:
-    is_apart = address.stride not in (0, 1, -1) and not address.buffer.lanes
+    is_masked_well = f.unit.processor.machine.cheap_masks and address.stride not in (None, width)
+    is_apart = address.stride not in (0, 1, -1) and not (address.buffer.lanes or is_masked_well)
     return is_apart and 1 < width <= f.lanes and f.lanes.bit_count() == 1 and BYTES[address.dtype] >= 4
 
 

@@ -1,11 +1,14 @@
 """A power whose exponent is a small whole number, or half of one, takes far less than `pow` does."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
 from math import inf
+from typing import NamedTuple
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import dependence
 from gradpipe.ir.analysis.evaluation import certain, unconditional
 from gradpipe.ir.analysis.facts import is_small
 from gradpipe.ir.analysis.invariance import changes
@@ -13,11 +16,20 @@ from gradpipe.ir.analysis.nests import chunked, is_flat, is_guarded
 from gradpipe.ir.analysis.scopes import Scope, each_statement
 from gradpipe.ir.dtypes import FLOATS, INT
 from gradpipe.ir.expr import Apply, Const, Expr, Tensor, nodes, ordered
-from gradpipe.ir.rewrite import bottom_up, map_expressions, replacing
+from gradpipe.ir.rewrite import bottom_up, map_expressions, replacing, substitute
 from gradpipe.ir.statements import Block, For, Program, Statement, Store, expressions_in
 from gradpipe.passes.setting import Setting
 
 BITS, LARGEST_CONSTANT = 7, 4
+
+
+class Term(NamedTuple):
+    """A power whose whole exponent grows by `step` in each turn of a loop."""
+
+    power: Expr
+    base: Expr
+    exponent: Expr
+    step: int
 
 
 def multiply_out_powers(program: Program, setting: Setting) -> Program:
@@ -29,25 +41,38 @@ def multiply_out_powers(program: Program, setting: Setting) -> Program:
 
 def with_running_powers(loop: Statement, scope: Scope) -> Block:
     """for k: y += c[k] * x ** k  ->  p = 1; for k: y += c[k] * p; p *= x, afresh for each run of steps."""
-    if not isinstance(loop, For) or loop.reverse or not is_flat(loop.body) or is_guarded(loop):
+    if not isinstance(loop, For) or not (found := list(series_in(loop, scope))):
         return (loop,)
-    (runs, run), outer = chunked(loop, 1 << BITS), {each.var for each in scope.loops if isinstance(each, For)}
+    if found[0].step < 0 and not dependence(loop).is_sequential(loop.var):
+        loop = replace(loop, body=substitute(loop.body, {loop.var: loop.start + loop.stop - 1 - loop.var}))
+    runs, run = chunked(loop, 1 << BITS)
     at, first = replacing({loop.var: run.at}), replacing({run.loop.var: build.const(0)})
     starts, steps, values = list[Store](), list[Store](), dict[Expr, Expr]()
-    for node in ordered(certain(*unconditional(loop.body))):
-        match node:
-            case Apply("pow", (x, y)) if (k := whole_number(y)) is not None and changes(loop).spare(x, k - loop.var):
-                # A derivative starts at -1. With only one base, vectors are better along the exponents.
-                if k.bounds[0] >= -1 and is_small(k) and x.free & outer and not x.may_fault:
-                    power, least = Tensor("power", node.dtype), build.maximum(first(at(k)), 0)
-                    starts.append(Store(power, (), build.apply("pow", x, build.cast(least, x.dtype))))
-                    steps.append(Store(power, (), build.select(at(k) < 0, 1, power[()] * x)))
-                    values[node] = build.select(k < 0, 1 / x, power[()])
-    if not values:
-        return (loop,)
+    for node, x, k, step in series_in(loop, scope):
+        if step > 0 and k.bounds[0] >= -(step == 1):  # a derivative starts at -1
+            power, least = Tensor("power", x.dtype), build.maximum(first(at(k)), 0)
+            starts.append(Store(power, (), build.apply("pow", x, build.cast(least, x.dtype))))
+            steps.append(Store(power, (), build.select(at(k) < 0, 1, power[()] * reduce(Expr.__mul__, [x] * step))))
+            values[node] = build.select(k < 0, 1 / x, power[()])
     body = map_expressions(map_expressions(loop.body, replacing(values)), at)
     inner = replace(run.loop, body=(*body, *steps), locals=loop.locals)
-    return (replace(runs, body=(*starts, inner), locals=tuple(start.tensor for start in starts)),)
+    return (replace(runs, body=(*starts, inner), locals=tuple(s.tensor for s in starts)) if values else loop,)
+
+
+def series_in(loop: For, scope: Scope) -> Iterator[Term]:
+    """With only one base, vectors are better along the exponents, so the base must vary with a loop outside."""
+    outer = {each.var for each in scope.loops if isinstance(each, For)}
+    is_plain = is_flat(loop.body) and not (loop.reverse or is_guarded(loop)) and is_small(loop.start, loop.stop)
+    for node in ordered(certain(*unconditional(loop.body))) if is_plain else ():
+        match node:
+            case Apply("pow", (x, y)) if x.free & outer and (k := whole_number(y)) is not None and is_small(k):
+                step = build.terms(k)[0].get(loop.var, 0)
+                if (
+                    0 < abs(step) < LARGEST_CONSTANT
+                    and changes(loop).spare(x, k - step * loop.var)
+                    and not node.may_fault
+                ):
+                    yield Term(node, x, k, step)
 
 
 def multiplied(node: Expr) -> Expr:

@@ -1,20 +1,31 @@
-"""Ranges and subscripts that mean the same get one spelling, which is the one that later passes look for."""
+"""Sums, ranges and subscripts that mean the same get one spelling, which is the one that later passes look for."""
 
 from dataclasses import replace
 
 from gradpipe.ir import build
+from gradpipe.ir.analysis.dependence import commute, dependence
 from gradpipe.ir.analysis.facts import is_small
-from gradpipe.ir.analysis.scopes import Scope, each_statement
+from gradpipe.ir.analysis.scopes import Scope, each_sequence, each_statement
 from gradpipe.ir.expr import Affine, Apply, Const, Expr, Load
-from gradpipe.ir.rewrite import bottom_up, map_expressions, substitute
-from gradpipe.ir.statements import Block, For, Program, Statement
+from gradpipe.ir.rewrite import bottom_up, map_expressions, rename, substitute
+from gradpipe.ir.statements import Block, For, Program, Statement, Store
 from gradpipe.ir.views import JOINED
 from gradpipe.passes.setting import Setting
 
 
 def respell(program: Program, setting: Setting) -> Program:
     body = map_expressions(program.body, bottom_up(with_boundaries, lambda node: bool(node.tensors)))
-    return each_statement(replace(program, body=body), as_offsets)
+    return each_sequence(each_statement(replace(program, body=body), as_offsets), as_one_sum)
+
+
+def as_one_sum(block: Block, scope: Scope) -> Block:
+    """t = 0; for j: t += a[i, j]; y += t  ->  for j: y += a[i, j]"""
+    match block:
+        case Store(inner, (), Const(0), None), For() as loop, Store(outer, (), Load(same, ()), "add") if inner is same:
+            is_summed = loop.writes - loop.reads >= {inner} and commute(dependence(loop).uses[inner]) == "add"
+            if is_summed and inner in scope.private and outer not in loop.reads and inner.dtype == outer.dtype:
+                return rename([loop], {inner: outer})
+    return block
 
 
 def as_offsets(loop: Statement, scope: Scope) -> Block:
