@@ -98,5 +98,29 @@ def test_a_length_beyond_the_padding_is_still_an_error():
     arrays = {name: np.ones((200, 200 if name == "m" else 40)) for name in INPUTS}
     arrays["m"][150, 0] = 30
     stages = {"y": over("id", "sum(exp(m[i,j]) * v[j,d] for j in range(int64(9 * m[i,0])))")}
-    with pytest.raises(gradpipe.Error, match="at index 269"):
+    with pytest.raises(gradpipe.Error, match="whose length is 200"):
         compiled_without(pipeline(INPUTS, stages, ["y"])).forward(arrays)
+
+
+LOWER = {"s": over("ij", "m[i,j] * q[i,0] if j <= i else 0")}
+
+
+@pytest.mark.parametrize("term", ["s[i,j] + k[i,0] - v[i,0]", "log(k[i,0] + s[i,j]**2)"])
+def test_a_term_that_is_zero_only_by_chance_keeps_its_derivative(term):
+    stages = LOWER | {"y": over("id", f"sum({term} for j in range(T))")}
+    assert_unchanged(stages, k=(..., 1), v=(..., 1))
+
+
+def test_a_scan_may_read_a_masked_stage():
+    scan = over("ij", "m[i,j] + 0.1 * s[i,j] * h[i-1,0]") | {"kind": "scan", "boundary": "zero"}
+    assert_unchanged(LOWER | {"h": scan, "y": "h @ v"})
+
+
+def test_a_wrong_assumption_causes_no_false_error():
+    stages = {
+        "s": over("ij", "m[i,j] if j <= i else -1000"),
+        "u": over("i", "sum(exp(s[i,j] - q[i,0]) for j in range(T))"),
+        "y": over("i", "v[int64(u[i]) - T, 0]"),
+    }
+    arrays = {name: np.full((300, 300 if name == "m" else 1), -1000) for name in INPUTS}
+    np.testing.assert_array_equal(compiled_without(pipeline(INPUTS, stages, ["y"])).forward(arrays).outputs["y"], -1000)

@@ -92,9 +92,11 @@ class Dispatcher:
             try:
                 return runner(arguments)
             except MisjudgedError:
-                self.cautious.add(sizes)
-                self.chosen.clear()
-                return self.builds.load(self.of(sizes))(arguments)
+                pass
+            results = self.builds.load(replace(self.of(sizes), is_cautious=True))(arguments)
+            self.cautious.add(sizes)  # not reached if the arguments were at fault
+            self.chosen.clear()
+            return results
 
         return run
 

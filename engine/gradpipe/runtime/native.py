@@ -80,10 +80,10 @@ class NativeRunner:
             if frame[Word.FAULT] == OUT_OF_MEMORY and is_warm:
                 workspace.clear()  # larger buffers left from earlier calls may be all that stands in the way
                 frame = self.run(workspace, arguments)
+            if self.assumes and (frame[Word.FAULT] or self.was_given("wrong assumption", frame)):
+                raise MisjudgedError  # a fault may be the result of one
             if frame[Word.FAULT]:
                 raise self.failure(frame, workspace)
-            if self.assumes and self.was_given("wrong assumption", frame):
-                raise MisjudgedError
             return self.results(frame, workspace)
         finally:
             workspace.is_busy = False

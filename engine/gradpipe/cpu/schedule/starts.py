@@ -37,8 +37,8 @@ def fills(block: Block) -> Iterator[Fill]:
 def covers(statement: Statement, filling: Nest, tensor: Tensor) -> bool:
     """Whether a nest's loops reach each element that was filled, and no other, by the same subscripts."""
     box, (filled,) = Nest.of(statement), stores(filling.body)
-    index, *others = {use.index for use in dependence(statement).uses.get(tensor, ())} or {None}
-    if others or index is None or tensor not in statement.writes:
+    indices = {use.index for use in dependence(statement).uses[tensor]} if tensor in statement.writes else set()
+    if len(indices) != 1 or (index := indices.pop()) is None:
         return False
     loops = {loop.var: loop for loop in box.loops}
     same: dict[Var, Expr] = {}

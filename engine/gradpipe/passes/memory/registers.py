@@ -97,10 +97,7 @@ def steady_sums(loop: For | Loop, spared: frozenset[Tensor]) -> dict[Element, Su
 
 
 def coalesced(block: Block) -> Block:
-    """y[j, 0] += a; y[j, 1] += b; y[j, 0] += c  ->  s = a; t = b; s += c; y[j, 0] += s; y[j, 1] += t
-
-    Each element is then stored once, and those of a row together.
-    """
+    """Each element is stored once, and those of a row together."""
     if len(block) < 2 or not all(isinstance(statement, Store | If) for statement in block):
         return block
     written, uses = writes(block), accesses(block)
@@ -109,22 +106,41 @@ def coalesced(block: Block) -> Block:
         if isinstance(store, Store) and store.index and all(part.tensors.isdisjoint(written) for part in store.index):
             rows[(store.tensor, row_of(store.index)), store.value.dtype][position] = store
     changed: dict[int, Block] = {position: (statement,) for position, statement in enumerate(block)}
-    conditional, assigned = writes(s for s in block if isinstance(s, If)), list[Element]()
-    for ((tensor, row), dtype), group in ((key, group) for key, group in rows.items() if len(group) > 1):
-        firsts = {store.index: position for position, store in reversed(group.items())}
-        columns = sorted(firsts, key=lambda index: index[-1].bounds)
-        if commute(uses[tensor]) == "add":
-            totals = {index: replace(tensor, dtype=dtype, shape=()) for index in columns}
-            for position, store in group.items():
-                combine = "add" if position > firsts[store.index] else None
-                changed[position] = (Store(totals[store.index], (), store.value, combine),)
-            changed[max(group)] += tuple(Store(tensor, index, total[()], "add") for index, total in totals.items())
-        elif len(columns) > 1 and all(use.index and row_of(use.index) == row for use in uses[tensor]):
-            is_set_first = (not group[k].combine and tensor[i] not in loads(block[: k + 1]) for i, k in firsts.items())
-            if tensor not in conditional and all(is_set_first):
-                assigned += [(tensor, index) for index in columns]
+    assigned: list[Element] = []
+    for ((tensor, row), _), group in rows.items():
+        if len(group) > 1 and commute(uses[tensor]) == "add":
+            changed |= added_once(group)
+        elif len(group) > 1 and all(use.index and row_of(use.index) == row for use in uses[tensor]):
+            assigned += assigned_first(group, block)
     body, scalars = in_registers((statement for each in changed.values() for statement in each), assigned)
     return (*body, *(Store(tensor, index, scalar[()]) for (tensor, index), scalar in scalars.items()))
+
+
+def first_stores(row: dict[int, Store]) -> dict[int, Store]:
+    """Of each element, in the order of memory."""
+    firsts = {store.index: position for position, store in reversed(row.items())}
+    return {firsts[index]: row[firsts[index]] for index in sorted(firsts, key=lambda index: index[-1].bounds)}
+
+
+def added_once(row: dict[int, Store]) -> dict[int, Block]:
+    """y[j, 0] += a; y[j, 1] += b; y[j, 0] += c  ->  s = a; t = b; s += c; y[j, 0] += s; y[j, 1] += t"""
+    firsts = first_stores(row)
+    totals = {store.index: replace(store.tensor, dtype=store.value.dtype, shape=()) for store in firsts.values()}
+    changed: dict[int, Block] = {
+        position: (Store(totals[store.index], (), store.value, None if position in firsts else "add"),)
+        for position, store in row.items()
+    }
+    changed[max(row)] += tuple(replace(store, value=totals[store.index][()]) for store in firsts.values())
+    return changed
+
+
+def assigned_first(row: dict[int, Store], block: Block) -> list[Element]:
+    """The row's elements, if the block sets each before it reads it, so that they can wait in registers."""
+    firsts, conditional = first_stores(row), writes(statement for statement in block if isinstance(statement, If))
+    is_read = (
+        s.combine or s.tensor in conditional or s.tensor[s.index] in loads(block[: k + 1]) for k, s in firsts.items()
+    )
+    return [] if len(firsts) < 2 or any(is_read) else [(store.tensor, store.index) for store in firsts.values()]
 
 
 def row_of(index: Index) -> Index:

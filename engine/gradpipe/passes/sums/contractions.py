@@ -41,8 +41,7 @@ from gradpipe.ir.statements import (
 from gradpipe.passes.checks.hoist import strip
 from gradpipe.passes.memory.precompute import with_packed_factors
 from gradpipe.passes.setting import Setting
-from gradpipe.passes.sums.masks import zero_test
-from gradpipe.passes.sums.terms import Factor, Sum, ends_of, factors_of, product_of
+from gradpipe.passes.sums.terms import Factor, Sum, ends_of, factors_of, product_of, zero_test
 
 LEAST_SIDE = 8  # rows, columns and terms
 LEAST_DENSITY, NEARLY_FULL = 0.2, 0.6  # shares of its box that a domain must fill for a register tile to gain
@@ -201,7 +200,10 @@ def in_normal_form(box: Sum, scope: Scope, setting: Setting, misjudged: Tensor) 
 
 
 def in_stairs(box: Sum, conditions: Sequence[Expr], setting: Setting) -> Block:
-    """Without the tiles in which a condition never holds: for `j <= i`, `j` ends where the stair of `i` does."""
+    """Without the tiles in which a condition never holds: for `j <= i`, `j` ends where the stair of `i` does.
+
+    The nest keeps its rows, so that it still fuses by them. The CPU's schedule splits it at each stair.
+    """
     for condition in conditions:
         atoms, offset = inequality(condition) or ({}, 0)
         match [loop for loop in box.loops if loop.var in condition.free]:
@@ -209,7 +211,7 @@ def in_stairs(box: Sum, conditions: Sequence[Expr], setting: Setting) -> Block:
                 scale = atoms.pop(outer.var)
                 furthest = outer.var // STAIR * STAIR + (STAIR - 1) * (scale > 0)
                 wider = build.affine(atoms, offset) + scale * furthest >= 0
-                box = replace(replace(box, conditions=(wider,)).narrowed(inner.var, [outer.var]), conditions=())
+                box = box.bounded(inner.var, wider, by=outer.var)
     return box.block()
 
 

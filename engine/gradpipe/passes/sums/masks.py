@@ -9,6 +9,7 @@ The last line assumes that `exp(-inf - z[i])` is 0, which the run tests.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from gradpipe.ir import build
 from gradpipe.ir.analysis.evaluation import ROUND_TRIP, cost, is_safe
@@ -31,16 +32,14 @@ from gradpipe.ir.statements import (
     Statement,
     Store,
     expressions_in,
-    fill,
     index_over,
     loads,
     may_fail,
-    raising,
     with_notice,
 )
 from gradpipe.passes.memory.inline import inlining
 from gradpipe.passes.setting import Setting
-from gradpipe.passes.sums.terms import Sum, tests_in
+from gradpipe.passes.sums.terms import Sum, tests_in, zero_test
 
 LONG_AXIS = 64  # a mask on shorter ones leaves out too few whole vectors
 
@@ -72,14 +71,10 @@ def is_mask(test: Expr, index: Sequence[Expr], shape: Sequence[Expr], setting: S
 def forwards(block: Block, setting: Setting, misjudged: Tensor) -> Iterator[Statement]:
     masked: dict[Tensor, Pointwise] = {}
     for statement in block:
-        box = Nest.of(statement)
-        is_plain = masked.keys() & statement.reads and box.is_box and not may_fail(statement)
-        for load in loads(box.body) if is_plain and [type(s) for s in box.body] == [Store] else ():
-            if load.tensor in masked and (rewritten := with_mask(box, load, masked[load.tensor], misjudged)):
-                *testing, statement = rewritten
-                yield from testing
-                break
-        yield statement
+        hiding = () if statement.reads.isdisjoint(masked) else (n for n in loads([statement]) if n.tensor in masked)
+        options = (with_mask(statement, load, masked[load.tensor], misjudged) for load in hiding)
+        *testing, statement = next(filter(None, options), (statement,))
+        yield from (*testing, statement)
         for tensor in statement.writes:
             masked.pop(tensor, None)
         match stage := Pointwise.of(statement):
@@ -87,35 +82,44 @@ def forwards(block: Block, setting: Setting, misjudged: Tensor) -> Iterator[Stat
                 masked |= {tensor: stage} if is_mask(test, index, tensor.shape, setting) else {}
 
 
-def with_mask(box: Nest, load: Load, stage: Pointwise, misjudged: Tensor) -> Block:
+def with_mask(statement: Statement, load: Load, stage: Pointwise, misjudged: Tensor) -> Block:
     """The nest, with the stage's mask on the largest part that is usually 0 outside it; and first, a test of that."""
-    if not isinstance(element := stage.at(load.args), Select) or element.condition.tensors:
+    box, element = Nest.of(statement), stage.at(load.args)
+    if not (box.is_box and [type(s) for s in box.body] == [Store]) or may_fail(statement):
+        return ()
+    if not isinstance(element, Select) or element.condition.tensors:
         return ()
     is_inverted = not isinstance(element.otherwise, Const)
     mask, hidden = (~element.condition, element.then) if is_inverted else (element.condition, element.otherwise)
     outside = bottom_up(lambda node: hidden if node is load else expanded(node))
-    usually = bottom_up(lambda node: build.const(1, node.dtype) if isinstance(node, Load | Var) else node)
+    with_ones = bottom_up(lambda node: build.const(1, node.dtype) if isinstance(node, Load | Var) else node)
+
+    @cache
+    def is_flat_zero(node: Expr) -> bool:
+        """Where it is 0, so are its derivatives. That doesn't hold for `a - b`."""
+        match node:
+            case Apply("exp"):
+                return load in nodes(node) and build.is_const(with_ones(outside(node)), 0)
+            case Apply("mul", factors):
+                return any(map(is_flat_zero, factors))
+            case Apply("add" | "sub", terms):
+                return all(map(is_flat_zero, terms))
+            case Apply("div" | "neg", (first, *_)):
+                return is_flat_zero(first)
+        return node is load and build.is_const(hidden, 0)
 
     def vanishes(node: Expr) -> bool:
-        if not (isinstance(node, Apply) and node.dtype in FLOATS and load in nodes(node)):
+        if node is load or node.dtype not in FLOATS or not is_flat_zero(node):
             return False
         there = outside(node)
         is_cheap = not there.free >= mask.free.intersection(box.vars)
         own = [loop for loop in box.loops if loop.var in there.free]
-        return is_cheap and build.is_const(usually(there), 0) and is_safe(there, facts_in(own))
+        return is_cheap and there.tensors.isdisjoint(statement.writes) and is_safe(there, facts_in(own))
 
     if (part := next(largest(expressions_in(box.body), vanishes), None)) is None:
         return ()
     body = map_expressions(box.body, replacing({part: build.select(mask, part, 0)}))
     return *zero_test(outside(part), box.loops, misjudged), *wrap(box.loops, body)
-
-
-def zero_test(value: Expr, loops: Sequence[For], flag: Tensor) -> Block:
-    """Raises the flag unless the value is 0 all through the loops."""
-    total = Tensor("zero_if_assumed", value.dtype)
-    term = Store(total, (), build.apply("abs", build.apply("stop_gradient", value)), "add")
-    summing = wrap((loop for loop in loops if loop.var in value.free), [term])
-    return *fill(total, 0), *summing, raising(flag, ~build.equal(total[()], 0))
 
 
 def backwards(block: Block, scope: Scope, setting: Setting) -> Block:

@@ -10,9 +10,9 @@ from gradpipe.ir.analysis.facts import Facts, inequality, is_small
 from gradpipe.ir.analysis.nests import facts_in, is_guarded, wrap
 from gradpipe.ir.analysis.scopes import Scope
 from gradpipe.ir.dtypes import FLOATS
-from gradpipe.ir.expr import Affine, Apply, Const, Expr, Select, Var, union
+from gradpipe.ir.expr import Affine, Apply, Const, Expr, Select, Tensor, Var, union
 from gradpipe.ir.rewrite import replacing
-from gradpipe.ir.statements import Block, For, If, Statement, Store, guarded, may_fail
+from gradpipe.ir.statements import Block, For, If, Statement, Store, fill, guarded, may_fail, raising
 from gradpipe.ir.views import is_inside
 
 
@@ -96,6 +96,10 @@ class Sum:
         loops = (replace(each, start=start, stop=stop) if each is loop else each for each in self.loops)
         return Sum(tuple(loops), tuple(remaining), self.store)
 
+    def bounded(self, var: Var, condition: Expr, by: Var) -> "Sum":
+        """Without the turns of a loop in which the condition fails, if they are at one of its ends."""
+        return replace(self, loops=replace(self, conditions=(condition,)).narrowed(var, [by]).loops)
+
     @property
     def term(self) -> Expr:
         """Its value, or 0 where a condition fails."""
@@ -135,6 +139,14 @@ def tests_in(condition: Expr) -> list[Expr]:
         case Apply("lt" | "le" as op, (Apply("abs", (Affine(exact=True) as gap,)), limit)) if is_small(gap):
             return [build.apply(op, side, limit) for side in (gap, -gap)]
     return [condition]
+
+
+def zero_test(value: Expr, loops: Sequence[For], flag: Tensor) -> Block:
+    """Raises the flag unless the value is 0 all through the loops."""
+    total = Tensor("zero_if_assumed", value.dtype)
+    term = Store(total, (), build.apply("abs", build.apply("stop_gradient", value)), "add")
+    summing = wrap((loop for loop in loops if loop.var in value.free), [term])
+    return *fill(total, 0), *summing, raising(flag, ~build.equal(total[()], 0))
 
 
 class Factor(NamedTuple):
