@@ -405,3 +405,107 @@ def potts(xp: Any, residue: Array, coupling: Array, field: Array) -> Array:
     one_hot = xp.where(residue[:, :, None] == xp.arange(field.shape[1]), 1.0, 0.0)
     energy = field + xp.einsum("njb,jbia->nia", one_hot, coupling * (1 - xp.eye(len(field)))[:, None, :, None])
     return xp.sum(logsumexp(xp, energy, 2)) - xp.sum(energy * one_hot)
+
+
+@draft(
+    {"N": 400_000, "S": 10_000, "I": 300},
+    {"skill": "S 4", "loading": "I 4", "guess": "I", "pupil": "N; < S", "item": "N; < I", "mark": "N; data"},
+    "p = lerp(sigmoid(guess[item] - 2), 1, sigmoid(sum(skill[pupil] * loading[item], axis=1)))",
+    "loss = -sum(log(where(mark > 0, p, 1 - p)))",
+)
+def item_response(xp: Any, skill: Array, loading: Array, guess: Array, pupil: Array, item: Array, mark: Array) -> Array:
+    luck = sigmoid(xp, guess[item] - 2)
+    p = luck + (1 - luck) * sigmoid(xp, xp.sum(skill[pupil] * loading[item], axis=1))
+    return -xp.sum(xp.log(xp.where(mark > 0, p, 1 - p)))
+
+
+@draft(
+    {"N": 2000, "K": 12},
+    {"gap": "N; data", "zone": "N; < K", "base": "K", "trigger": "K K", "decay": ""},
+    "time = cumsum(abs(gap))",
+    "rate[i] of N = exp(base[zone[i]])"
+    " + sum(exp(trigger[zone[i], zone[j]]) * (1 + time[i] - time[j])**(-1 - exp(decay)) for j in range(i))",
+    "loss = sum(exp(base)) * time[N - 1] - sum(log(rate))",
+)
+def aftershocks(xp: Any, gap: Array, zone: Array, base: Array, trigger: Array, decay: Array) -> Array:
+    time = xp.cumsum(abs(gap), 0)
+    pull = xp.exp(trigger)[zone[:, None], zone] * (1 + abs(time[:, None] - time)) ** (-1 - xp.exp(decay))
+    return xp.sum(xp.exp(base)) * time[-1] - xp.sum(xp.log(xp.exp(base[zone]) + xp.sum(xp.tril(pull, -1), axis=1)))
+
+
+@draft(
+    {"D": 1000, "K": 20, "V": 3000},
+    {"counts": "D V; data", "mix": "D K", "words": "K V"},
+    "loss = -sum(abs(counts) * log(softmax(mix) @ softmax(words)))",
+)
+def topics(xp: Any, counts: Array, mix: Array, words: Array) -> Array:
+    mix, words = (xp.exp(x - logsumexp(xp, x, 1)[:, None]) for x in (mix, words))
+    return -xp.sum(abs(counts) * xp.log(mix @ words))
+
+
+@draft(
+    {"N": 10_000, "T": 120},
+    {"term": "N; < T", "coupon": "N; data", "risk": "N", "rates": "T", "eager": "", "quoted": "N; data"},
+    "kept[n] of N = prod(1 - sigmoid(risk[n] + eager * (coupon[n] - rates[t]) - 5) for t in range(term[n]))",
+    "discount = exp(-cumsum(0.003 * exp(rates)))",
+    "price[n] of N = kept[n] * discount[term[n]] + sum(0.004 * exp(coupon[n]) * discount[t] for t in range(term[n]))",
+    "loss = sum((price - 1 - 0.1 * quoted)**2)",
+)
+def loan_book(xp: Any, term: Array, coupon: Array, risk: Array, rates: Array, eager: Array, quoted: Array) -> Array:
+    live, discount = xp.arange(len(rates)) < term[:, None], xp.exp(-xp.cumsum(0.003 * xp.exp(rates), 0))
+    kept = xp.prod(xp.where(live, 1 - sigmoid(xp, risk[:, None] + eager * (coupon[:, None] - rates) - 5), 1), 1)
+    price = kept * discount[term] + 0.004 * xp.exp(coupon) * xp.sum(xp.where(live, discount, 0), axis=1)
+    return xp.sum((price - 1 - 0.1 * quoted) ** 2)
+
+
+@draft(
+    {"B": 32, "C": 64, "H": 32, "W": 32, "R": 16},
+    {"x": "B C H W", "scale": "C", "shift": "C", "squeeze": "C R", "excite": "R C"},
+    "g = reshape(x, (B, 8, C // 8 * H * W))",
+    "unit = (g - mean(g, axis=2, keepdims=True)) / sqrt(var(g, axis=2, keepdims=True) + 1e-5)",
+    "y = relu(reshape(unit, (B, C, H, W)) * scale[:, None, None] + shift[:, None, None])",
+    "gate = sigmoid(tanh(mean(y, axis=(2, 3)) @ squeeze) @ excite)",
+    "loss = mean((x + y * gate[:, :, None, None])**2)",
+)
+def squeeze_excite(xp: Any, x: Array, scale: Array, shift: Array, squeeze: Array, excite: Array) -> Array:
+    g = x.reshape(len(x), 8, -1)
+    centred = g - xp.mean(g, axis=2, keepdims=True)
+    unit = centred / xp.sqrt(xp.mean(centred**2, axis=2, keepdims=True) + 1e-5)
+    y = xp.clip(unit.reshape(x.shape) * scale[:, None, None] + shift[:, None, None], 0, None)
+    gate = sigmoid(xp, xp.tanh(xp.mean(y, axis=(2, 3)) @ squeeze) @ excite)
+    return xp.mean((x + y * gate[:, :, None, None]) ** 2)
+
+
+@draft(
+    {"N": 100_000},
+    {"turn": "N 4", "move": "N 3", "felt": "N 3; data", "odometer": "N 3; data"},
+    "q = turn / norm(turn, axis=1, keepdims=True)",
+    "w = q[:-1, :1]",
+    "u = q[:-1, 1:]",
+    "step = diff(move, axis=0)",
+    "cross = roll(u, -1, 1) * roll(step, 1, 1) - roll(u, 1, 1) * roll(step, -1, 1)",
+    "local = (2 * w**2 - 1) * step + 2 * u * sum(u * step, axis=1, keepdims=True) - 2 * w * cross",
+    "loss = sum((local - odometer[1:])**2) + sum(1 - sum(q[1:] * q[:-1], axis=1)**2) + sum((q[:, 1:] - felt)**2)",
+)
+def pose_chain(xp: Any, turn: Array, move: Array, felt: Array, odometer: Array) -> Array:
+    q = turn / xp.sqrt(xp.sum(turn**2, axis=1, keepdims=True))
+    w, u, step = q[:-1, :1], q[:-1, 1:], move[1:] - move[:-1]
+    local = (2 * w**2 - 1) * step + 2 * u * xp.sum(u * step, axis=1, keepdims=True) - 2 * w * xp.linalg.cross(u, step)
+    twist = xp.sum(1 - xp.sum(q[1:] * q[:-1], axis=1) ** 2)
+    return xp.sum((local - odometer[1:]) ** 2) + twist + xp.sum((q[:, 1:] - felt) ** 2)
+
+
+@draft(
+    {"F": 250, "K": 40, "S": 128},
+    {"pitch": "F", "loud": "F K", "heard": "F S; data"},
+    "speed = 0.1 * exp(pitch)",
+    "onset = cumsum(speed) - speed",
+    "sound[f, s] of F, S = sum(exp(loud[f, k]) / (k + 1) * sin((k + 1) * (onset[f] + speed[f] * s / S))"
+    " for k in range(K) if (k + 1) * speed[f] < pi)",
+    "loss = mean((sound - heard)**2)",
+)
+def harmonic_synth(xp: Any, pitch: Array, loud: Array, heard: Array) -> Array:
+    speed, k, s = 0.1 * xp.exp(pitch), xp.arange(loud.shape[1]) + 1, heard.shape[1]
+    phase = (xp.cumsum(speed, 0) - speed)[:, None] + speed[:, None] * xp.arange(s) / s
+    level = xp.where(k * speed[:, None] < xp.pi, xp.exp(loud) / k, 0)
+    return xp.mean((xp.sum(level[:, None] * xp.sin(k * phase[..., None]), axis=2) - heard) ** 2)
