@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from benchmarks.race.drafts.notation import draft
-from benchmarks.race.drafts.portable import Array, convolved, folded, is_torch, logsumexp, segment_sum
+from benchmarks.race.drafts.portable import Array, convolved, folded, is_torch, logsumexp, segment_sum, sigmoid
 
 
 @draft(
