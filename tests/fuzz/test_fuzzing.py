@@ -38,7 +38,7 @@ def one_term_more(right):
 
 
 def never_conflicting(right):
-    return lambda var, uses: frozenset([0])
+    return lambda first, second: right(first, replace(second, uses={}))
 
 
 def forgetting_conditions(right):
@@ -62,7 +62,7 @@ FAULTS = {
     "checks": (0, Facts, "at_least", off_by_one, {"simplify"}),
     "loops": (0, unroll, "unrolled", without_the_last_step, {"unroll_reductions"}),
     "sums": (0, Sum, "narrowed", one_term_more, {"reindex_sums"}),
-    "fusion": (0, merge, "aligned_axes", never_conflicting, {"merge_nests", "make_kernels"}),
+    "fusion": (0, merge, "join", never_conflicting, {"merge_nests", "make_kernels"}),
     "memory": (22, scalars.Forwarder, "branch", forgetting_conditions, {"forward_scalars", "unroll_reductions"}),
     "arithmetic": (11, regroup, "split_off", losing_the_sign, {"hoist_signs"}),
     "threads": (0, threads.Kernel, "boundary", overlapping, {"make_kernels"}),
