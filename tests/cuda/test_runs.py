@@ -196,3 +196,14 @@ def test_a_tape_may_be_as_long_as_an_index(target):
     document = {"inputs": [{"name": "x", "shape": ["N"]}], "stages": [products], "outputs": ["y"]}
     result = compiled(document, target).gradient({"x": [2, 3, 5, 7]}, {"y": np.ones(4)})
     np.testing.assert_array_equal(result.gradients["x"], [1 + 3 + 15, 2 + 10, 6, 0])
+
+
+@pytest.mark.parametrize("end", ["i + 1", "i"])
+@pytest.mark.parametrize("term", ["x[j] * w[k]", "exp(x[j] * w[k])"])
+def test_a_sum_may_grow_with_each_step_of_a_scan(target, term, end):
+    growing = f"sum({term} for j in range({end}) for k in range(K)) + y[i - 1, m]"
+    scan = {"kind": "scan", "name": "y", "index": ["i", "m"], "shape": ["N", "K"], "expr": growing, "boundary": "zero"}
+    inputs = [{"name": "x", "shape": ["N"]}, {"name": "w", "shape": ["K"]}]
+    document = {"inputs": inputs, "estimates": {"N": 10**5, "K": 10**5}, "stages": [scan], "outputs": ["y"]}
+    result = compiled(document, target).gradient({"x": np.zeros(3), "w": [1, 2]}, {"y": np.ones((3, 2))})
+    np.testing.assert_array_equal(result.gradients["x"], [18, 6, 0] if end == "i" else [36, 18, 6])

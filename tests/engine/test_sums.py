@@ -149,3 +149,14 @@ def test_a_sum_whose_loop_is_cut_into_pieces_starts_only_once():
     zeros = Fill(0, 1, y, const(0, "float32"))
     assert started((first,), zeros)
     assert not started((first, second), zeros)
+
+
+def test_a_block_transposes_no_row_that_its_operand_lacks():
+    machine = replace(host().machine, vector_bytes=32, registers=16, cheap_masks=False, cores=1)
+    body = {
+        "s": {"shape": ["M", 3], "expr": "x"},
+        "y": {"shape": [3], "index": ["i"], "expr": "s[i - 1, i] if 0 <= i - 1 < M else 1"},
+    }
+    program = checked({"x": ["M", 1]}, body, machine, estimates={"M": 5})
+    result = program.gradient({"x": np.ones((5, 1))}, {"y": [1, 2, 3]})
+    np.testing.assert_array_equal(result.gradients["x"].ravel(), [2, 3, 0, 0, 0])

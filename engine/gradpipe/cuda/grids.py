@@ -243,7 +243,8 @@ class Kernel:
             if not (index and combine and accesses.owners(tensor, kept) == set(kept)):
                 left.append(tensor)
                 continue
-            stored = replace(tensor, shape=(parts, *map(trips, self.outer)))
+            extents = (named("extent", trips(loop), self.setup) for loop in self.outer)
+            stored = replace(tensor, shape=(parts, *extents))
             self.sum_into(tensor, stored, (part, *position))
             last = summing(tensor, index, combine, parts, partial(element_of, stored, position), tensor in fresh)
             self.finish += wrap([replace(loop, locals=()) for loop in self.outer], last)

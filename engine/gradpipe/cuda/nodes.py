@@ -91,8 +91,8 @@ class Preset(Store):
 
 
 def named(name: str, value: Expr, setup: list[Statement]) -> Expr:
-    """A variable for a value that the host computes, with a statement added to `setup`."""
-    if not value.args:
+    """A variable for a value that the host computes, with a statement added to `setup`. A shape may use it."""
+    if isinstance(value, Const):
         return value
     var = Var(name, value.bounds)
     setup.append(Let(var, value))

@@ -71,6 +71,9 @@ def sums_by_axes(accesses: Accesses) -> dict[frozenset[Var], list[Element]]:
 
 def sweep(statement: Statement, accesses: Accesses, axes: frozenset[Var], elements: list[Element]) -> Block:
     loops = [replace(loop, locals=()) for loop in accesses.nest.loops if loop.var in axes]
+    sizes = union(extent.free for tensor in statement.reads | statement.writes for extent in tensor.shape)
+    if not all(trips(loop).free <= sizes for loop in loops):
+        return ()  # no shape may follow a loop's counter
     position = tuple(loop.var - loop.start for loop in loops)
     totals = {(tensor, index): replace(tensor, shape=tuple(map(trips, loops))) for tensor, index in elements}
 

@@ -136,7 +136,8 @@ def plan_blocks(
         options.append(with_layout(True, staged))
     best = min(options, key=lambda blocks: blocks.planned.cost)
     # Inside a loop, a copy of the whole serves every step.
-    own = [key for key in best.planned.copies if 0 in rows.uses[key[0]].axes and outer.share == 1]
+    by_rows = (key for key in best.planned.copies if 0 in rows.uses[key[0]].axes and outer.share == 1)
+    own = [key for key in by_rows if rows.start.bounds[0] >= 0 and rows.stop is key[0].shape[0]]
     return reduce(partial(transposed_by_blocks, setting=setting), own, best)
 
 
