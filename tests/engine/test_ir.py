@@ -101,6 +101,17 @@ def test_the_interpreter_refuses_a_read_that_nothing_checked():
         interpret(program, [np.zeros(3, "float32")])
 
 
+def test_an_element_that_is_only_combined_into_stays_unset():
+    def total_at(position):
+        body = Store(Z, (ONE,), X[ONE]), *nest([K], [N], Store(Z, (K,), X[K], "add")), *fill(Y, 0)
+        program = Program((Parameter(X, (N,)),), (*body, Store(Y, (ONE,), Z[build.const(position)])), (Y,))
+        return interpret(program, [np.float32([3, 4, 5])])[0][1]
+
+    assert total_at(1) == 8
+    with pytest.raises(MalformedError, match="read before it is written"):
+        total_at(2)
+
+
 def test_the_interpreter_notices_a_race_that_only_a_run_shows():
     halves = For(K, ONE, N, (Store(Y, (K // 2,), X[K], "add"),), threaded=True)
     with pytest.raises(MalformedError, match="parallel iterations meet"):

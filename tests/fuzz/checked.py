@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from programs import OPTIONAL
@@ -55,6 +56,14 @@ def assert_same(actual, expected, tolerance):
     assert actual[1] == expected[1], f"the warnings are {actual[1]}, not {expected[1]}"
 
 
+def assert_little_more_work(counts):
+    """Only what is left at the end counts: `distribute` repeats shared values, and `merge_nests` shares them again."""
+    (_, first), (_, last) = counts[0], counts[-1]
+    if last > MORE_WORK * first + SOME_WORK:
+        _, culprit = max((after - before, name) for (_, before), (name, after) in pairwise(counts))
+        raise PassError(culprit, f"the program takes {last} operations, where it took {first}")
+
+
 class CheckedCompiler(Compiler):
     """Variants that `is_checked` go through every pass. The others, which only give reference values, are interpreted.
 
@@ -96,15 +105,18 @@ class CheckedCompiler(Compiler):
 
     def check_once(self, steps, run, arguments):
         last = expected = None
+        counts = []  # for each run of passes, the work before it and after each pass
         for name, before, after in steps:
             is_mapped = name == "map_to_threads"
             if before != last:
                 expected = blaming("the front end or autodiff", self.meaning, before, arguments, False)
-                work = self.work
+                counts.append([(None, self.work)])
             last, actual = after, blaming(name, self.meaning, after, arguments, is_mapped)
             blaming(name, assert_same, actual, expected, self.tolerance)
-            if self.work > MORE_WORK * work + SOME_WORK and not isinstance(expected, Error):
-                raise PassError(name, f"the program takes {self.work} operations, where it took {work}")
+            counts[-1].append((name, self.work))
+        if self.setting.allows("merge_nests") and not isinstance(expected, Error):
+            for each in counts:
+                assert_little_more_work(each)
         if steps and self.is_native:
             blaming("code generation", assert_same, outcome(lambda: run(arguments)), expected, self.tolerance)
         steps.clear()

@@ -168,8 +168,9 @@ class Machine:
             case Store(tensor, index, value, combine):
                 elements, position = self.locate(tensor, index, known, combine or ASSIGN)
                 new = self.value(value, known)
+                if combine and elements[position] is None:
+                    return  # it stays unset, and may not be read: threads merge whole copies of a tensor set in part
                 if combine:
-                    expect(elements[position] is not None, "an element is combined into before it is set", statement)
                     new = self.applied(combine, (elements[position], new), tensor.dtype, tensor.dtype)
                 elements[position] = new
             case Check(ok, fault, details):
