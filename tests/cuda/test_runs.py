@@ -207,3 +207,19 @@ def test_a_sum_may_grow_with_each_step_of_a_scan(target, term, end):
     document = {"inputs": inputs, "estimates": {"N": 10**5, "K": 10**5}, "stages": [scan], "outputs": ["y"]}
     result = compiled(document, target).gradient({"x": np.zeros(3), "w": [1, 2]}, {"y": np.ones((3, 2))})
     np.testing.assert_array_equal(result.gradients["x"], [18, 6, 0] if end == "i" else [36, 18, 6])
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_a_tape_may_be_sized_under_a_condition(target, rows):
+    """The products are the same for each `m`, so they are taken once, if there is any `m`."""
+    products = {"name": "y", "index": ["m", "i"], "shape": ["M", "N"]}
+    products["expr"] = "w[m] * tanh(prod(x[j] for j in range(k[i])))"
+    values = {"x": np.float32([0, 3, 5, 7]), "w": np.ones(rows, np.float32), "k": np.arange(1, 5)}
+    inputs = [
+        {"name": "x", "shape": ["N"]},
+        {"name": "w", "shape": ["M"]},
+        {"name": "k", "shape": ["N"], "dtype": "int64"},
+    ]
+    document = {"inputs": inputs, "stages": [products], "outputs": ["y"]}
+    result = compiled(document, target).gradient(values, {"y": np.ones((rows, 4))})
+    np.testing.assert_array_equal(result.gradients["x"], [rows * (1 + 3 + 15 + 105), 0, 0, 0])

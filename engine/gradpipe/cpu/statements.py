@@ -14,6 +14,7 @@ from gradpipe.cpu.transposes import Row, can_turn, store_columns, with_rows
 from gradpipe.cpu.values import at_element, check, due_loads, hoist, multiply_add, value
 from gradpipe.cpu.vector_loops import VectorLoop, lanes_kept_apart
 from gradpipe.ir import build
+from gradpipe.ir.analysis.scopes import is_sized_by
 from gradpipe.ir.dtypes import FLOATS, INT, identity
 from gradpipe.ir.expr import Apply, Tensor, ordered
 from gradpipe.ir.statements import Block, Call, Carry, Check, For, If, Loop, Statement, Store, copy, under_conditions
@@ -236,7 +237,3 @@ class Writer:
         b.store(new, state.address)
         b.store(old, following.address)
         f.forget([carry.state, carry.next])
-
-
-def is_sized_by(statement: Statement, tensor: Tensor) -> bool:
-    return isinstance(statement, If) and any(extent.tensors & statement.writes for extent in tensor.shape)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from gradpipe.cuda.nodes import MOST_POINTS, OUT_OF_ROOM, Room, named, volume
 from gradpipe.ir import build
+from gradpipe.ir.analysis.scopes import is_sized_by
 from gradpipe.ir.expr import Expr, Tensor, Var, ordered, union
 from gradpipe.ir.rewrite import Index
 from gradpipe.ir.statements import Block, Check, For, If, Loop, Statement
@@ -53,12 +54,14 @@ def with_size_checks(block: Block, owned: tuple[Tensor, ...], slices: list[Slice
     waiting = guessed.keys() & owned
     result: list[Statement] = []
     for statement in block:
-        for local in ordered(waiting & (statement.reads | statement.writes)):
+        first_used = ordered(waiting & (statement.reads | statement.writes))
+        waiting.difference_update(first_used)
+        inside = tuple(local for local in first_used if is_sized_by(statement, local))
+        for local in (local for local in first_used if local not in inside):
             size, part = volume(local.shape), guessed[local]
             result.append(Check(size <= part.room, OUT_OF_ROOM, (build.const(part.number or 0), size)))
-            waiting.remove(local)
         if guessed and isinstance(statement, If | For | Loop):
-            inner = with_size_checks(statement.body, getattr(statement, "locals", ()), slices)
+            inner = with_size_checks(statement.body, getattr(statement, "locals", inside), slices)
             statement = replace(statement, body=inner)
         result.append(statement)
     return tuple(result)

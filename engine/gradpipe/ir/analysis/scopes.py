@@ -96,3 +96,8 @@ def each_statement(
     program: Program, rule: Callable[[Statement, Scope], Iterable[Statement]], flags: Collection[Tensor] = ()
 ) -> Program:
     return each_block(program, lambda block, scope: [new for old in block for new in rule(old, scope)], flags)
+
+
+def is_sized_by(statement: Statement, tensor: Tensor) -> bool:
+    """If so, its shape is known only inside that branch."""
+    return isinstance(statement, If) and any(extent.tensors & statement.writes for extent in tensor.shape)
